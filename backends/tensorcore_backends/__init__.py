@@ -1,0 +1,31 @@
+"""The array libraries that tensorcore computes on, behind one protocol."""
+
+from .protocol import Array, Backend, Precision
+from .registry import (
+    HOST,
+    available_backends,
+    backend_of,
+    find_backend,
+    get_backend,
+    imported_backends,
+    namespace,
+    resolve_placement,
+    transfer,
+)
+from .trees import map_arrays
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "Precision",
+    "available_backends",
+    "backend_of",
+    "find_backend",
+    "get_backend",
+    "imported_backends",
+    "map_arrays",
+    "namespace",
+    "resolve_placement",
+    "transfer",
+]

@@ -1,0 +1,95 @@
+"""PyTorch."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from .protocol import Array, Backend, Precision
+from .shared_setting import SharedSetting
+
+
+@contextmanager
+def _float32_products(exact: int) -> Iterator[None]:
+    cuda: Any = torch.backends.cuda.matmul
+    cpu: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    with ExitStack() as undo:
+        for settings, lower in ((cuda, not exact), (cpu, False)):
+            before = settings.fp32_precision
+            if lower or before not in ("none", "ieee"):
+                undo.callback(setattr, settings, "fp32_precision", before)
+                settings.fp32_precision = "tf32" if lower else "ieee"
+        yield
+
+
+_EXACT_PRODUCTS = SharedSetting(_float32_products)
+
+
+def _nan_where_failed(result: Array, status: Array) -> Array:
+    return torch.where((status == 0)[..., None, None], result, torch.nan)
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    xp = array_api_compat.torch
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def devices(self) -> tuple[str, ...]:
+        return ("cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count())))
+
+    def device_of(self, array: Array) -> str:
+        return str(array.device)
+
+    def from_host(self, array: Array, device: str) -> Array:
+        array = np.asarray(array)
+        if any(stride < 0 for stride in array.strides):
+            array = array.copy()
+        if array.flags.writeable:
+            return torch.from_numpy(array).to(device)
+        # PyTorch warns that it could write to read-only memory; tensorcore never does.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return torch.from_numpy(array).to(device)
+
+    def to_host(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def move(self, array: Array, device: str) -> Array:
+        return array.to(device)
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def strides(self, array: Array) -> tuple[int, ...]:
+        return tuple(array.stride())
+
+    def contiguous(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def inner(self, left: Array, right: Array) -> Array:
+        if left is right:
+            return torch.linalg.vector_norm(left, dim=-1).square()
+        return torch.linalg.vecdot(left, right)
+
+    def solve(self, matrices: Array, rhs: Array) -> Array:
+        return _nan_where_failed(*torch.linalg.solve_ex(matrices, rhs))
+
+    def invert(self, matrices: Array) -> Array:
+        return _nan_where_failed(*torch.linalg.inv_ex(matrices))
+
+    def synchronize(self, array: Array) -> None:
+        if array.is_cuda:
+            torch.cuda.current_stream(array.device).synchronize()
+
+    @contextmanager
+    def computing(
+        self, device: str, precision: Precision = "highest", *, double: bool = True
+    ) -> Iterator[None]:
+        kind = "cuda" if device.startswith("cuda") else "cpu"
+        with _EXACT_PRODUCTS.hold(precision == "highest"), torch.autocast(kind, enabled=False):
+            yield

@@ -1,0 +1,105 @@
+"""Every mode's product with the other modes' factors, in two passes over the tensor.
+
+The axes are halved again and again, and each half shares the contraction of the other (Phan,
+Tichavský and Cichocki, 2013). The functions here are generators that fetch a factor only when
+they need it, so a caller that replaces each factor as its mode comes up gets an alternating sweep.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
+from math import prod
+
+from tensorcore_backends import Array, namespace
+
+from .arrays import outer_lines
+from .stored import Stored, left_multiply
+
+Span = tuple[int, int]
+
+
+def balanced_cut(lengths: Sequence[int], cuts: Sequence[int] | None = None) -> int:
+    """The cut of the axes with the smallest two halves; of near equals, the first listed."""
+    cuts = range(1, len(lengths)) if cuts is None else cuts
+    sizes = [prod(lengths[:cut]) + prod(lengths[cut:]) for cut in cuts]
+    return next(cut for cut, size in zip(cuts, sizes, strict=True) if size <= 1.25 * min(sizes))
+
+
+@lru_cache(maxsize=1024)
+def _halves(lengths: tuple[int, ...], axes: tuple[int, ...], span: Span) -> list[Span]:
+    """The two halves of a span of axes, the one with the lower modes first."""
+    start, stop = span
+    cut = start + balanced_cut(lengths[start:stop])
+    return sorted([(start, cut), (cut, stop)], key=lambda half: min(axes[slice(*half)]))
+
+
+@lru_cache(maxsize=1024)
+def _left_by_pass(lengths: tuple[int, ...], half: Span) -> Span:
+    """The axes that the pass for `half` leaves. It contracts as few as keep its result small."""
+    order = len(lengths)
+    if half[0] == 0:
+        return 0, balanced_cut(lengths, range(order - 1, half[1] - 1, -1))
+    return balanced_cut(lengths, range(1, half[0] + 1)), order
+
+
+def mttkrps(
+    tensor: Stored, lines_of: Callable[[int], Array], modes: Collection[int] | None = None
+) -> Iterator[tuple[int, Array]]:
+    """For each of `modes`, the tensor contracted with `lines_of(m)` in every other mode m.
+
+    Lines and results are (members, rank, rows). Nothing is conjugated.
+    """
+    xp = namespace(tensor.values)
+    lengths, axes = tensor.lengths, tensor.axes
+    whole = (0, len(axes))
+
+    def lines(start: int, stop: int) -> Array:
+        return outer_lines([lines_of(mode) for mode in axes[start:stop]])
+
+    def read_tensor(start: int, stop: int) -> Array:
+        matrix = xp.reshape(tensor.values, (tensor.members, prod(lengths[: start or stop]), -1))
+        if start == 0:
+            return left_multiply(lines(stop, len(axes)), matrix.mT)
+        return left_multiply(lines(0, start), matrix)
+
+    def narrow(block: Array, span: Span, half: Span) -> Array:
+        leading, kept = block.shape[:2], prod(lengths[slice(*half)])
+        if half[0] > span[0]:
+            vectors = lines(span[0], half[0])[..., None, :]
+            return (vectors @ xp.reshape(block, (*leading, -1, kept)))[..., 0, :]
+        if half[1] < span[1]:
+            vectors = lines(half[1], span[1])[..., None]
+            return (xp.reshape(block, (*leading, kept, -1)) @ vectors)[..., 0]
+        return block
+
+    def descend(block: Array, span: Span) -> Iterator[tuple[int, Array]]:
+        if span[1] - span[0] == 1:
+            yield axes[span[0]], block
+            return
+        for half in _halves(lengths, axes, span):
+            if modes is not None and not any(mode in modes for mode in axes[slice(*half)]):
+                continue
+            if span == whole:
+                left = _left_by_pass(lengths, half)
+                yield from descend(narrow(read_tensor(*left), left, half), half)
+            else:
+                yield from descend(narrow(block, span, half), half)
+
+    return descend(None, whole)
+
+
+def projections(
+    tensor: Stored, matrix_of: Callable[[int], Array], modes: Sequence[int]
+) -> Iterator[tuple[int, Stored]]:
+    """For each of `modes`, the tensor multiplied by `matrix_of(m)` in every other m of them."""
+    if len(modes) == 1:
+        yield modes[0], tensor
+        return
+    in_memory = tuple(mode for mode in tensor.axes if mode in modes)
+    lengths = tuple(tensor.shape[mode] for mode in in_memory)
+    for half in _halves(lengths, in_memory, (0, len(in_memory))):
+        kept = in_memory[slice(*half)]
+        others = [
+            matrix_of(mode) if mode in modes and mode not in kept else None
+            for mode in range(len(tensor.axes))
+        ]
+        yield from projections(tensor.multiply_all(others), matrix_of, kept)

@@ -1,0 +1,79 @@
+"""Turning what a caller passes into arrays of one library, device and precision."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tensorcore_backends import HOST, Array, backend_of, find_backend, namespace, transfer
+
+from .arrays import DTYPES
+
+
+def is_labelled(value: object) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(value, xarray.DataArray)
+
+
+def as_array(name: str, value: Any) -> Array:
+    """`value` as a numeric array of some backend. Masked entries become NaN."""
+    if is_labelled(value):
+        value = value.data
+    backend = None if hasattr(value, "__dask_graph__") else find_backend(value)
+    if backend not in (None, HOST):
+        if getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
+            raise TypeError(f"{name} is a sparse array; pass a dense one")
+        return value
+    try:
+        array = np.asanyarray(value)
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        kind = type(value).__name__ if array.ndim == 0 else f"entries of type {array.dtype}"
+        raise TypeError(f"{name} must be a dense array of numbers, got {kind}")
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        array = np.ma.filled(array.astype(working_dtype(array)), np.nan)
+    return np.asarray(array, dtype=array.dtype.newbyteorder("="))
+
+
+def working_dtype(*arrays: Array) -> str:
+    """The precision in which to combine `arrays`: integers alone in float64, halves in float32."""
+    names = [str(array.dtype).rpartition(".")[2] for array in arrays]
+    inexact = [name for name in names if "float" in name or "complex" in name]
+    double = not inexact or any(name in _DOUBLE_OR_MORE for name in inexact)
+    return DTYPES[2 * any("complex" in name for name in inexact) + double]
+
+
+_DOUBLE_OR_MORE = ("float64", "float96", "float128", "complex128", "complex192", "complex256")
+
+
+def cast(array: Array, dtype: str) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, getattr(xp, dtype), copy=False)
+
+
+@contextmanager
+def operands(values: Mapping[str, Any]) -> Iterator[list[Array]]:
+    """The named values as arrays that can be combined, in a context that keeps their precision.
+
+    NumPy arrays and lists join the others' library. Autograd history is kept.
+    """
+    arrays = {name: as_array(name, value) for name, value in values.items()}
+    foreign = {name: array for name, array in arrays.items() if backend_of(array) is not HOST}
+    leader_name, leader = next(iter((foreign or arrays).items()))
+    backend = backend_of(leader)
+    device = backend.device_of(leader)
+    for name, array in foreign.items():
+        if backend_of(array) is not backend:
+            raise TypeError(
+                f"{name} is a {backend_of(array).name} array but {leader_name} is a "
+                f"{backend.name} array; convert one of them"
+            )
+    dtype = working_dtype(*arrays.values())
+    with backend.computing(device, double=dtype in _DOUBLE_OR_MORE):
+        yield [
+            cast(array, dtype) if name in foreign else transfer(cast(array, dtype), backend, device)
+            for name, array in arrays.items()
+        ]

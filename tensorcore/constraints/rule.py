@@ -1,0 +1,66 @@
+"""The seam between solvers and constraints."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from tensorcore_backends import Array, namespace
+
+from ..algebra.equations import NormalEquations
+
+
+class Rule(Protocol):
+    """How one factor is updated under all of its constraints together.
+
+    A rule is a tree (see `tensorcore_backends.trees`), built with NumPy arrays in the fit's
+    precision and then moved to the backend. Its methods are pure and never branch on values.
+    Factors are (members, rank, rows). `memory` is a tree of whatever the rule carries between
+    updates, such as ADMM's duals; each of its arrays has the members along axis 0.
+    """
+
+    def begin(self, factor: Array) -> tuple[Array, Any]:
+        """The feasible factor nearest to `factor`, or one near it, and a first memory."""
+
+    def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
+        """A feasible factor that minimizes, or nearly, the loss plus the penalty.
+
+        `factor` is the warm start. After an extrapolation it need not be feasible.
+        """
+
+    def penalty(self, factor: Array) -> Array:
+        """What a feasible factor adds to the objective, for each member."""
+
+
+@dataclass(frozen=True)
+class Free:
+    """No constraint."""
+
+    def begin(self, factor: Array) -> tuple[Array, Any]:
+        return factor, ()
+
+    def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
+        return equations.minimize(factor), memory
+
+    def penalty(self, factor: Array) -> Array:
+        xp = namespace(factor)
+        return xp.zeros_like(xp.abs(factor[:, 0, 0]))
+
+
+class Traits(NamedTuple):
+    """What a fit must know about a mode's constraints, beyond how to update it."""
+
+    penalized: bool = False
+    """There is a penalty or a bound, which scale could escape by moving into other modes."""
+    fixes_scale: bool = False
+    """A column scaled by a positive number may be infeasible."""
+    fixes_sign: bool = False
+    """A column with another sign or phase may be infeasible."""
+    by_position: bool = False
+    """The constraint differs from column to column."""
+    fixes_order: bool = False
+    """The caller knows the components by position, so they are not sorted."""
+    frozen: bool = False
+    """The factor never changes."""
+    convex: bool = True
+    """The feasible set is convex."""
+    measurable: bool = True
+    """`penalty` is the whole penalty, so that the objective never rises."""

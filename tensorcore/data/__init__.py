@@ -1,0 +1,1 @@
+"""Data forms: what a solver may ask of a tensor without seeing it."""

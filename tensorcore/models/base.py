@@ -1,0 +1,123 @@
+"""What every model can do."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, ClassVar, Self, TypeAlias
+
+from tensorcore_backends import (
+    Array,
+    backend_of,
+    imported_backends,
+    map_arrays,
+    resolve_placement,
+    transfer,
+)
+
+from .report import Report
+
+Labels: TypeAlias = dict[str, Array | None]
+"""The modes' names, in order, each with its axis values as a NumPy array, or None."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(ABC):
+    """A decomposition's arrays, with what is known about their fit."""
+
+    array_fields: ClassVar[tuple[str, ...]]
+    """The fields that define the tensor, in the order in which the model unpacks."""
+    derived_fields: ClassVar[tuple[str, ...]] = ()
+    """Further fields whose arrays go where the model goes."""
+
+    report: Report | None = None
+    """None for a model that was built by hand."""
+    labels: Labels | None = None
+    alternatives: tuple[Self, ...] = ()
+    """The distinct poorer optima that other starts found, best first."""
+    parameters: dict[int, dict[str, Array]] = field(default_factory=dict)
+    """By mode, the atoms, poles or coefficients behind a structured factor, as NumPy arrays."""
+
+    def __post_init__(self) -> None:
+        for backend in imported_backends():
+            backend.register_container(type(self), _split, type(self)._join)
+
+    @classmethod
+    def _join(cls, parts: Any) -> Self:
+        """A bare model from its array fields, unchecked: transformations pass placeholders."""
+        model = object.__new__(cls)
+        for entry in fields(cls):
+            factory = entry.default_factory
+            vars(model)[entry.name] = entry.default if factory is MISSING else factory()
+        vars(model).update(zip(cls.array_fields, parts, strict=True))
+        return model
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor that the model stands for."""
+
+    @abstractmethod
+    def full(self) -> Array:
+        """The tensor that the model stands for."""
+
+    @abstractmethod
+    def _size(self) -> str:
+        """The model's rank or ranks, for `repr`."""
+
+    def to(self, target: Any = None, device: Any = None, *, backend: str | None = None) -> Self:
+        """The same model in another library or on another device.
+
+        `to("torch")`, `to("cuda")` and `to("jax", "cuda:1")` all work.
+        """
+        if str(target).startswith(("cpu", "cuda")):
+            device = target
+        elif target is not None:
+            backend = target
+        sample = getattr(self, self.array_fields[0])
+        home = backend_of(sample)
+        place = resolve_placement(home, home.device_of(sample), backend, device)
+        moved = {
+            name: map_arrays(lambda array: transfer(array, *place), getattr(self, name))
+            for name in self.array_fields + self.derived_fields
+        }
+        others = tuple(other.to(place[0].name, place[1]) for other in self.alternatives)
+        return replace(self, **moved, alternatives=others)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to exactly `path`, as an .npz archive that `load_model` reads."""
+        from ..io.model_file import save_model
+
+        save_model(self, path)
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the factors, one panel per mode."""
+        from ..plot import plot_model
+
+        return plot_model(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (list(part) if isinstance(part, tuple) else part for part in _split(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the host, because JAX would cut 64-bit arrays on unpickling.
+        sample = getattr(self, self.array_fields[0])
+        home = backend_of(sample)
+        return _unpickle, (type(self), vars(self.to("numpy")), home.name, home.device_of(sample))
+
+    def __repr__(self) -> str:
+        sample = getattr(self, self.array_fields[0])
+        fit = f", relative_error={self.report.relative_error:.6g}" if self.report else ""
+        dtype = str(sample.dtype).rpartition(".")[2]
+        return (
+            f"{type(self).__name__}(shape={self.shape}, {self._size()}, "
+            f"{backend_of(sample).name} {dtype}{fit})"
+        )
+
+
+def _split(model: Model) -> tuple[Any, ...]:
+    return tuple(getattr(model, name) for name in model.array_fields)
+
+
+def _unpickle(kind: type[Model], content: dict[str, Any], backend: str, device: str) -> Model:
+    return kind(**content).to(backend, device)

@@ -1,0 +1,110 @@
+"""The canonical polyadic model."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tensorcore_backends import HOST, Array, backend_of, namespace, transfer
+
+from ..algebra.arrays import outer_lines, product
+from ..algebra.dimension_tree import balanced_cut
+from ..algebra.operands import as_array, operands
+from ..algebra.products import check_columns
+from .base import Model
+
+
+class RowConstraint(NamedTuple):
+    """A constraint that holds row by row, and so for new samples too: its class and arguments."""
+
+    name: str
+    arguments: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CP(Model):
+    """The sum over r of `weights[r]` times the outer product of the factors' columns r."""
+
+    array_fields = ("weights", "factors")
+
+    weights: Array
+    factors: tuple[Array, ...]
+    row_constraints: dict[int, tuple[RowConstraint, ...]] = field(
+        default_factory=dict, kw_only=True
+    )
+    """By mode, the constraints of the fit that `transform` applies."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = {f"factors[{m}]": as_array(f"factors[{m}]", f) for m, f in enumerate(self.factors)}
+        if len(named) < 2:
+            raise ValueError(f"factors must hold at least 2 matrices, got {len(named)}")
+        check_columns(named)
+        first = named["factors[0]"]
+        if self.weights is None:
+            weights = namespace(first).ones_like(first[0, :])
+        else:
+            weights = as_array("weights", self.weights)
+        if tuple(weights.shape) != (first.shape[1],):
+            raise ValueError(
+                f"weights has shape {tuple(weights.shape)} but the factors have "
+                f"{first.shape[1]} columns"
+            )
+        vars(self).update(weights=weights, factors=tuple(named.values()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(factor.shape[0] for factor in self.factors)
+
+    @property
+    def rank(self) -> int:
+        return int(self.weights.shape[0])
+
+    def _size(self) -> str:
+        return f"rank={self.rank}"
+
+    def _named_arrays(self) -> dict[str, Array]:
+        return {"weights": self.weights, **{f"factors[{m}]": f for m, f in enumerate(self.factors)}}
+
+    def full(self) -> Array:
+        with operands(self._named_arrays()) as (weights, *factors):
+            lines = [factor.mT for factor in factors]
+            cut = balanced_cut(self.shape)
+            matrix = (outer_lines(lines[:cut]).mT * weights) @ outer_lines(lines[cut:])
+            return namespace(matrix).reshape(matrix, self.shape)
+
+    def at(self, coords: Any) -> Array:
+        """The entries at `coords`, an array of indices from 0 with one row per entry."""
+        indices = _checked_coordinates(as_array("coords", coords), self.shape)
+        with operands(self._named_arrays()) as (weights, *factors):
+            backend = backend_of(weights)
+            if backend_of(indices) is not backend or not backend.is_traced(indices):
+                indices = transfer(indices, backend, backend.device_of(weights))
+            rows = [backend.xp.take(f, indices[:, mode], axis=0) for mode, f in enumerate(factors)]
+            return product(rows) @ weights
+
+    def transform(self, new_data: Any, mode: int | str = 0, **options: Any) -> Array:
+        """The rows that new samples would have in `factors[mode]`, with the rest held fixed.
+
+        Missing entries and the mode's row-wise constraints are honoured. The options are
+        `constraints` (in place of the fit's), `entry_weights`, `backend`, `device` and `precision`.
+        """
+        from ..decompositions.transform import transform
+
+        return transform(self, new_data, mode, **options)
+
+
+def _checked_coordinates(coords: Array, shape: tuple[int, ...]) -> Array:
+    backend = backend_of(coords)
+    if coords.ndim != 2 or coords.shape[1] != len(shape):
+        raise ValueError(
+            f"coords must have shape (entries, {len(shape)}), got {tuple(coords.shape)}"
+        )
+    if not backend.xp.isdtype(coords.dtype, "integral"):
+        raise TypeError(f"coords must be integers, got {coords.dtype}")
+    if backend.is_traced(coords):
+        return coords
+    # Out of range, libraries raise, clip or wrap around.
+    indices = transfer(coords, HOST, "cpu")
+    outside = ((indices < 0) | (indices >= shape)).any(axis=1)
+    if outside.any():
+        raise ValueError(f"coords holds {indices[outside][0].tolist()}, outside the shape {shape}")
+    return indices.astype("int32" if max(shape) < 2**31 else "int64")

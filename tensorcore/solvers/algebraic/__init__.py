@@ -1,0 +1,1 @@
+"""Decompositions by linear algebra alone. They are small, and run on the host."""
