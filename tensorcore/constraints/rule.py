@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tensorcore_backends import Array, namespace
 
+from ..algebra.arrays import dot, identity
 from ..algebra.equations import NormalEquations
 
 
@@ -30,8 +31,16 @@ class Rule(Protocol):
         """What a feasible factor adds to the objective, for each member."""
 
 
+class Unpenalized:
+    """A base for rules that add nothing to the objective."""
+
+    def penalty(self, factor: Array) -> Array:
+        xp = namespace(factor)
+        return xp.zeros_like(xp.abs(factor[:, 0, 0]))
+
+
 @dataclass(frozen=True)
-class Free:
+class Free(Unpenalized):
     """No constraint."""
 
     def begin(self, factor: Array) -> tuple[Array, Any]:
@@ -40,9 +49,23 @@ class Free:
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
         return equations.minimize(factor), memory
 
+
+@dataclass(frozen=True)
+class Ridged:
+    """Any rule, with strength·‖factor‖² added to its loss."""
+
+    rule: Rule
+    strength: Array
+
+    def begin(self, factor: Array) -> tuple[Array, Any]:
+        return self.rule.begin(factor)
+
+    def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
+        ridge = self.strength * identity(factor.shape[1], factor)[..., None]
+        return self.rule.update(equations._replace(gram=equations.gram + ridge), factor, memory)
+
     def penalty(self, factor: Array) -> Array:
-        xp = namespace(factor)
-        return xp.zeros_like(xp.abs(factor[:, 0, 0]))
+        return self.rule.penalty(factor) + self.strength * dot(factor, factor)
 
 
 class Traits(NamedTuple):
@@ -64,3 +87,5 @@ class Traits(NamedTuple):
     """The feasible set is convex."""
     measurable: bool = True
     """`penalty` is the whole penalty, so that the objective never rises."""
+    pins_scale: bool = False
+    """The columns cannot shrink, so no scale escapes from this mode, whatever its penalty."""

@@ -1,0 +1,105 @@
+"""Rules for what acts on each entry alone: bounds, fixed zeros and the L1 penalty."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tensorcore_backends import Array, namespace
+
+from ..algebra.arrays import at_least, dot, tiny
+from ..algebra.equations import NormalEquations
+from .ball import shrink, shrink_weighted
+from .rule import Unpenalized
+from .sweeps import Columns
+from .terms import Terms
+
+
+@dataclass(frozen=True)
+class Box(Unpenalized):
+    """Bounds, fixed zeros and an L1 penalty, each None where absent, so that it costs nothing."""
+
+    lower: Array | None
+    upper: Array | None
+    l1: Array | None
+    allowed: Array | None
+
+    @classmethod
+    def of(cls, terms: Terms) -> "Box":
+        lower, upper = (bound if math.isfinite(bound) else None for bound in terms.bounds())
+        return cls(lower, upper, terms.real_array(terms.l1) if terms.l1 else None, terms.allowed())
+
+    def clear(self, values: Array) -> Array:
+        """`values` with the fixed zeros in place."""
+        return values if self.allowed is None else values * self.allowed
+
+    def clip(self, values: Array) -> Array:
+        if self.lower is not None:
+            values = namespace(values).maximum(values, self.lower)
+        if self.upper is not None:
+            values = namespace(values).minimum(values, self.upper)
+        return values
+
+    def prox(self, values: Array, curvature: Array) -> Array:
+        """The z within the bounds of least curvature·|z − values|² + l1·|z|. Zeros stay zero."""
+        if self.l1 is not None:
+            size = namespace(values).abs(values)
+            kept = at_least(size - self.l1 / (2 * curvature), 0.0)
+            values = values * (kept / (size + tiny(size)))
+        return self.clip(values)
+
+    def penalty(self, factor: Array) -> Array:
+        if self.l1 is None:
+            return super().penalty(factor)
+        xp = namespace(factor)
+        return self.l1 * xp.sum(xp.abs(factor), axis=(1, 2))
+
+
+@dataclass(frozen=True)
+class EntrywiseRule:
+    """Column sweeps within a box, or within a cone and the unit ball."""
+
+    box: Box
+    ball: bool
+
+    def begin(self, factor: Array) -> tuple[Array, Any]:
+        feasible = self.box.clip(self.box.clear(factor))
+        return shrink(feasible) if self.ball else feasible, ()
+
+    def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
+        columns = Columns.of(equations)
+        if self.box.allowed is None:
+            return columns.sweep(factor, self._solve), memory
+        # A fixed zero is an entry whose target is zero.
+        mixing = columns.mixing * self.box.allowed[:, None, :]
+        columns = columns._replace(mixing=mixing, offset=self.box.clear(columns.offset))
+        return columns.sweep(factor, self._solve), memory
+
+    def penalty(self, factor: Array) -> Array:
+        return self.box.penalty(factor)
+
+    def _solve(self, target: Array, curvature: Array, position: Any) -> Array:
+        column = self.box.prox(target, curvature)
+        return shrink_weighted(column, curvature) if self.ball else column
+
+
+@dataclass(frozen=True)
+class CoreRule:
+    """Entrywise constraints on a Tucker core, held as (members, 1, size) in row-major order."""
+
+    box: Box
+    ridge: Array
+    penalized: bool
+    """There is a penalty or a bound, which scale could escape by moving into the factors."""
+
+    def project(self, values: Array) -> Array:
+        """The nearest feasible core."""
+        return self.box.clip(self.box.clear(values))
+
+    def prox(self, values: Array, curvature: Array | float) -> Array:
+        """The feasible z of least Σ curvature·|z − values|² + penalty(z)."""
+        curvature = curvature + tiny(values)
+        total = curvature + self.ridge
+        return self.box.prox(self.box.clear(values) * (curvature / total), total)
+
+    def penalty(self, values: Array) -> Array:
+        return self.box.penalty(values) + self.ridge * dot(values, values)
