@@ -4,6 +4,7 @@ from .protocol import Array, Backend, Precision
 from .registry import (
     HOST,
     available_backends,
+    backend_names,
     backend_of,
     find_backend,
     get_backend,
@@ -20,6 +21,7 @@ __all__ = [
     "Backend",
     "Precision",
     "available_backends",
+    "backend_names",
     "backend_of",
     "find_backend",
     "get_backend",

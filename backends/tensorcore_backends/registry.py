@@ -25,7 +25,8 @@ def _plugins() -> dict[str, Any]:
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def _names() -> list[str]:
+def backend_names() -> list[str]:
+    """Every backend that can be asked for, installed or not."""
     return ["numpy", *_OPTIONAL, *_plugins()]
 
 
@@ -35,7 +36,7 @@ def _load(name: str) -> Backend:
     elif name in _plugins():
         kind = _plugins()[name].load()
     else:
-        raise ValueError(f"backend={name!r} is unknown; choose one of {', '.join(_names())}")
+        raise ValueError(f"backend={name!r} is unknown; choose one of {', '.join(backend_names())}")
     backend: Backend = kind()
     return backend
 
@@ -67,7 +68,7 @@ def _installed(names: list[str]) -> list[Backend]:
 
 def available_backends() -> dict[str, tuple[str, ...]]:
     """The devices of each backend that can run here, by name. This imports their libraries."""
-    return {found.name: found.devices() for found in _installed(_names()) if found.devices()}
+    return {found.name: found.devices() for found in _installed(backend_names()) if found.devices()}
 
 
 def imported_backends() -> list[Backend]:

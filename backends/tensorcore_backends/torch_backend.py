@@ -13,6 +13,13 @@ from .protocol import Array, Backend, Precision
 from .shared_setting import SharedSetting
 
 
+def _restore_precision(settings: Any, before: str) -> None:
+    # "none" inherits from torch.backends, and reads as the inherited value, which must not stick.
+    settings.fp32_precision = "none"
+    if settings.fp32_precision != before:
+        settings.fp32_precision = before
+
+
 @contextmanager
 def _float32_products(exact: int) -> Iterator[None]:
     cuda: Any = torch.backends.cuda.matmul
@@ -21,7 +28,7 @@ def _float32_products(exact: int) -> Iterator[None]:
         for settings, lower in ((cuda, not exact), (cpu, False)):
             before = settings.fp32_precision
             if lower or before not in ("none", "ieee"):
-                undo.callback(setattr, settings, "fp32_precision", before)
+                undo.callback(_restore_precision, settings, before)
                 settings.fp32_precision = "tf32" if lower else "ieee"
         yield
 
