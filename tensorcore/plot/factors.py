@@ -1,0 +1,58 @@
+"""A model's factors, one panel per mode."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorcore_backends import HOST, Array, transfer
+
+from ..models import Model
+from .figure import LITERAL, label_axis, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLOURS = 10
+"""The length of matplotlib's colour cycle. Further components are grey."""
+_MOST_MARKERS = 30
+
+
+def plot_model(model: Model) -> "Figure":
+    """A figure with each mode's factor columns drawn against that mode's labels.
+
+    Of a complex column, the real part is solid and the imaginary part dashed.
+    """
+    if not isinstance(model, Model) or not hasattr(model, "factors"):
+        raise TypeError(f"model must be a model with factors, got {type(model).__name__}")
+    factors = [transfer(factor, HOST, "cpu") for factor in model.factors]
+    labels = model.labels or {f"mode {mode}": None for mode in range(len(factors))}
+    figure, panels = new_figure(len(factors))
+    for axes, factor, (name, values) in zip(panels, factors, labels.items(), strict=True):
+        _draw_columns(axes, label_axis(axes, name, values, len(factor)), factor)
+    _add_legend(figure, panels)
+    fit = f", {model.report.explained:.2%} explained" if model.report else ""
+    figure.suptitle(f"{type(model).__name__}, {model._size()}{fit}", **LITERAL)
+    return figure
+
+
+def _draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
+    marker = "." if len(factor) <= _MOST_MARKERS else ""
+    for index, column in enumerate(factor.T):
+        style: dict[str, Any] = {"color": f"C{index}", "marker": marker, "label": str(index)}
+        if index >= _COLOURS:
+            style = {"color": "0.8", "marker": marker, "label": "others", "zorder": 1}
+        axes.plot(positions, column.real, **style)
+        if np.iscomplexobj(column):
+            style.update(label="imaginary", linestyle="--")
+            axes.plot(positions, column.imag, **style)
+
+
+def _add_legend(figure: "Figure", panels: list["Axes"]) -> None:
+    first_lines: dict[str, Any] = {}
+    for axes in panels:
+        for line in axes.lines:
+            first_lines.setdefault(str(line.get_label()), line)
+    entries = sorted(first_lines, key=lambda label: not label.isdigit())
+    handles = [first_lines[label] for label in entries]
+    figure.legend(handles=handles, title="component", loc="outside right center", frameon=False)
