@@ -21,20 +21,22 @@ _HDF5_VERSION = 2
 
 @contextmanager
 def variables(path: Path) -> Iterator[Variables]:
-    with path.open("rb") as stream:
-        try:
-            version, _ = matlab.matfile_version(stream)
-        except ValueError as error:
-            raise ValueError("it is not in MATLAB's binary .mat format") from error
-        if version == _HDF5_VERSION:
-            from . import matlab_hdf5
+    if _major_version(path) == _HDF5_VERSION:
+        from . import matlab_hdf5
 
-            with matlab_hdf5.variables(path) as found:
-                yield _with_unfoldings_folded(found)
-        else:
-            content = matlab.loadmat(stream, spmatrix=False).items()
-            named = [(name, value) for name, value in content if not name.startswith("__")]
-            yield _with_unfoldings_folded(dict(pair for item in named for pair in _arrays(*item)))
+        with matlab_hdf5.variables(path) as found:
+            yield _with_unfoldings_folded(found)
+    else:
+        content = matlab.loadmat(str(path), appendmat=False, spmatrix=False).items()
+        named = [(name, value) for name, value in content if not name.startswith("__")]
+        yield _with_unfoldings_folded(dict(pair for item in named for pair in _arrays(*item)))
+
+
+def _major_version(path: Path) -> int:
+    try:
+        return matlab.matfile_version(str(path), appendmat=False)[0]
+    except ValueError as error:
+        raise ValueError("it is not in MATLAB's binary .mat format") from error
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Variable]]:

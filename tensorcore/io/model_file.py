@@ -42,6 +42,7 @@ def load_model(path: FilePath) -> Model:
     with reading(path), path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
         if HEADER not in archive:
             raise ValueError("it is not a saved tensorcore model; data files open with load")
+        assert archive.zip is not None
         if damaged := archive.zip.testzip():
             raise ValueError(f"it is damaged: the checksum of {damaged} is wrong")
         header = json.loads(archive[HEADER].item())
