@@ -1,0 +1,5 @@
+"""The `tensorcore` command."""
+
+from .program import main
+
+__all__ = ["main"]

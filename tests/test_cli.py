@@ -1,0 +1,207 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import planted, true_error
+
+import tensorcore as tc
+from tensorcore.cli import main
+
+X, _ = planted((6, 7, 8), 2, noise=0.01)
+PROGRAM = [sys.executable, "-m", "tensorcore"]
+
+# Warnings are printed here, as they are for a user.
+pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture(autouse=True)
+def folder_with_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("X.npy", X)
+    np.savez("two.npz", A=X, B=X[:3])
+
+
+@pytest.fixture
+def run(capsys):
+    return lambda line, *more: Outcome(main([*line.split(), *more]), *capsys.readouterr())
+
+
+def replace_cpd(monkeypatch, failure):
+    def fail(*_, **__):
+        raise failure
+
+    monkeypatch.setattr(tc, "cpd", fail)
+
+
+def test_cpd_prints_the_report_of_the_model_that_it_saves(run):
+    outcome = run("cpd X.npy --rank 2 --json -o fit")
+    model = tc.load_model("fit")
+    expected = {**model.report.to_dict(), "shape": X.shape, "rank": 2}
+    assert outcome.json == json.loads(json.dumps(expected))
+    assert outcome.json["relative_error"] == pytest.approx(true_error(X, model), rel=1e-3)
+    assert outcome.err == ""
+
+
+def test_the_summary_is_short_and_plain(run):
+    status, out, err = run("cpd two.npz --name B --rank 2 -o fit.npz")
+    assert (status, err) == (0, "")
+    assert out.isascii()
+    assert len(out.splitlines()) < 12
+    for fact in ("rank 2", "3x7x8", "fit.npz", f"{tc.cpd(X[:3], 2).report.relative_error:.6g}"):
+        assert fact in out
+
+
+def test_the_amino_acids_reach_their_known_error(run, shared_data):
+    outcome = run("cpd --rank 3 --json", str(shared_data / "amino" / "claus.mat"))
+    assert outcome.json["relative_error"] == pytest.approx(0.0250485, abs=5e-8)
+
+
+def test_options_reach_the_fit(run, monkeypatch):
+    calls, model = [], tc.cpd(X, 2)
+    monkeypatch.setattr(tc, "cpd", lambda data, rank, **options: calls.append(options) or model)
+    run("cpd X.npy --rank 2")
+    run(
+        "cpd X.npy --rank 2 --nonnegative --backend jax --device cuda:1 --dtype float32 "
+        "--method als --starts 3 --seed 0 --tol 0 --max-iter 7"
+    )
+    assert calls == [
+        {},
+        {"constraints": "nonnegative", "backend": "jax", "device": "cuda:1", "dtype": "float32"}
+        | {"method": "als", "starts": 3, "seed": 0, "tol": 0, "max_iter": 7},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("size", "ranks"),
+    [
+        ("--ranks 2 3 4", [2, 3, 4]),
+        ("--ranks 2,3,4", [2, 3, 4]),
+        ("--rank 2, all, 3", [2, 7, 3]),
+        ("--ranks None 2 2", [6, 2, 2]),
+        ("--rank 3", [3, 3, 3]),
+        ("--max-error 0.02 --seed 1 --dtype float32", [2, 2, 2]),
+    ],
+)
+def test_tucker_takes_its_size_in_several_ways(run, size, ranks):
+    report = run(f"tucker X.npy {size} --json").json
+    assert report["ranks"] == ranks
+    assert report["relative_error"] < 0.011
+
+
+def test_json_stays_strict_when_the_objective_overflows(run):
+    np.save("huge.npy", X * 1e200)
+    report = run("cpd huge.npy --rank 2 --json").json
+    assert report["relative_error"] < 0.011
+    assert report["objective"] is None
+
+
+def test_the_demo_says_that_it_is_simulated_and_recovers_the_truth(run):
+    status, out, err = run("demo -o demo.npz")
+    assert (status, err) == (0, "")
+    assert "simulated" in out.splitlines()[0]
+    assert "emission (nm)" in tc.load_model("demo.npz").labels
+    recovery = run("demo --json").json["recovery"]
+    assert min(min(dye.values()) for dye in recovery.values()) > 0.999
+
+
+def test_backends_lists_devices_and_what_to_install(run):
+    available = tc.available_backends()
+    assert run("backends --json").json == {name: list(has) for name, has in available.items()}
+    rows = dict(line.split(maxsplit=1) for line in run("backends").out.splitlines())
+    assert rows["numpy"] == "cpu"
+    for name in {"torch", "jax", "cupy"} - set(available):
+        assert "pip install" in rows[name] or "no device" in rows[name]
+
+
+def test_version_and_help(run):
+    assert run("--version") == (0, f"tensorcore {tc.__version__}\n", "")
+    for command in ("", "demo", "cpd", "tucker", "backends"):
+        status, out, _ = run(f"{command} --help")
+        assert status == 0
+        assert out.startswith(f"usage: tensorcore {command}")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("", 2, "{demo,cpd,tucker,backends"),
+        ("fit X.npy", 2, "invalid choice"),
+        ("cpd X.npy", 2, "--rank"),
+        ("cpd X.npy --rank two", 2, "'two'"),
+        ("cpd X.npy --rank 2 --starts many", 2, "'many'"),
+        ("cpd X.npy --rank 2 --colour", 2, "--colour"),
+        ("tucker X.npy", 2, "--ranks"),
+        ("tucker X.npy --ranks 2 x 2", 2, "'x'"),
+        ("tucker X.npy --ranks ,", 2, "','"),
+        ("tucker X.npy --ranks 2 --max-error 0.1", 2, "not allowed"),
+        ("tucker X.npy --ranks 2 2", 1, "ranks"),
+        ("tucker X.npy --max-error 0.1 --tol 0", 1, "--tol needs --ranks"),
+        ("cpd X.npy --rank 0", 1, "rank"),
+        ("cpd absent.mat --rank 2", 1, "absent.mat: No such file"),
+        ("cpd two.npz --rank 2", 1, "A (6x7x8), B (3x7x8)"),
+        ("cpd X.npy --rank 2 --backend abacus", 1, "abacus"),
+        ("cpd X.npy --rank 2 --device cuda:99", 1, "cuda:99"),
+        ("cpd X.npy --rank 2 --method magic --json", 1, "magic"),
+    ],
+)
+def test_bad_input_ends_with_one_line(run, line, status, cause):
+    outcome = run(line)
+    assert (outcome.status, outcome.out) == (status, "")
+    (message,) = outcome.err.splitlines()
+    assert message.startswith("tensorcore: error: ")
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [("absent/fit.npz", "folder does not exist"), (".", "is a folder"), ("link", "the input")],
+)
+def test_the_output_is_checked_before_the_fit(run, monkeypatch, output, cause):
+    os.symlink("X.npy", "link")
+    replace_cpd(monkeypatch, AssertionError("the fit began"))
+    status, _, err = run(f"cpd X.npy --rank 2 -o {output}")
+    assert status == 1
+    assert cause in err
+
+
+def test_unforeseen_failures_are_one_line_too(run, monkeypatch):
+    replace_cpd(monkeypatch, RuntimeError("CUDA error:\n  out of memory"))
+    expected = "tensorcore: error: RuntimeError: CUDA error: out of memory\n"
+    assert run("cpd X.npy --rank 2") == (1, "", expected)
+
+
+def test_a_warning_is_one_line_beside_the_json(run):
+    outcome = run("cpd X.npy --rank 4 --method als --max-iter 1 --tol 1e-15 --json")
+    assert outcome.json["converged"] is False
+    assert {line[:21] for line in outcome.err.splitlines()} == {"tensorcore: warning: "}
+
+
+def test_ctrl_c_is_quiet_and_leaves_no_file(run, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
+    assert run("cpd X.npy --rank 2 -o fit.npz") == (130, "", "")
+    assert sorted(os.listdir()) == ["X.npy", "two.npz"]
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        command = [*PROGRAM, "cpd", "X.npy", "--rank", "2"]
+        process = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=60)
+    assert (process.returncode, process.stderr) == (141, b"")
