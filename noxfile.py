@@ -55,7 +55,8 @@ def check_main_job(session: nox.Session, program: Path) -> None:
     if not AMINO_ACIDS.exists():
         session.run(program, "demo")
         return
-    output = session.run(program, "cpd", AMINO_ACIDS, "--rank", "3", "--json", silent=True)
+    arguments = ["cpd", AMINO_ACIDS, "--rank", "3", "--json"]
+    output = session.run(program, *arguments, silent=True, stderr=None)
     error = json.loads(str(output))["relative_error"]
     if round(error, 7) != AMINO_ACIDS_ERROR:
         session.error(f"the amino acids' relative error is {error}, not {AMINO_ACIDS_ERROR}")
