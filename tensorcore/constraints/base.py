@@ -92,3 +92,15 @@ def check_matrix(name: str, value: Any) -> Array:
 def check_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, got {value!r}")
+
+
+def checked_result(name: str, value: Any, template: Array) -> Array:
+    """What a user's function returned, which must have the shape and the kind of `template`."""
+    result = np.asarray(value)
+    if result.dtype.kind not in "biufc" or result.shape != template.shape:
+        came = f"shape {result.shape}" if result.dtype.kind in "biufc" else repr(value)
+        wanted = f"an array of shape {template.shape}" if template.ndim else "one number"
+        raise ValueError(f"{name} must return {wanted}, got {came}")
+    if result.dtype.kind == "c" and template.dtype.kind != "c":
+        raise ValueError(f"{name} must return real numbers here, got complex ones")
+    return result

@@ -14,9 +14,11 @@ from ..models import RowConstraint
 from .base import Constraint, Structure
 from .elementary import L1, Bounded, Nonnegative, Ridge, Zeros
 from .entrywise import Box, CoreRule, EntrywiseRule
+from .host import OnHost
 from .parsing import from_row_constraints, parse, parse_entry, to_row_constraints
+from .profiles import Limits, Roughness, ShapeRule, SmoothRule
 from .rule import Free, Ridged, Rule, Traits
-from .terms import Terms
+from .terms import Shape, Terms
 
 __all__ = ["BoundMode", "CoreRule", "bind", "bind_core", "from_row_constraints", "parse"]
 
@@ -25,6 +27,10 @@ class _Unstructured(Structure):
     """Stands in where a mode has elementary constraints only."""
 
     def rule(self, terms: Terms) -> Rule:
+        if terms.roughness:
+            return OnHost(SmoothRule(Limits.of(terms), Roughness.of(terms)), penalized=True)
+        if terms.shape != Shape.ANY:
+            return OnHost(ShapeRule(Limits.of(terms), terms.ball), penalized=bool(terms.l1))
         if terms.has_bounds or terms.l1 or terms.zeros is not None or terms.ball:
             return EntrywiseRule(Box.of(terms), terms.ball)
         return Free()

@@ -25,7 +25,8 @@ class Box(Unpenalized):
 
     @classmethod
     def of(cls, terms: Terms) -> "Box":
-        lower, upper = (bound if math.isfinite(bound) else None for bound in terms.bounds())
+        bounds = terms.inward(terms.lower, terms.upper)
+        lower, upper = (bound if math.isfinite(bound) else None for bound in bounds)
         return cls(lower, upper, terms.real_array(terms.l1) if terms.l1 else None, terms.allowed())
 
     def clear(self, values: Array) -> Array:

@@ -7,9 +7,17 @@ from ..errors import check_mode
 from ..models import RowConstraint
 from .base import Constraint
 from .elementary import L1, Bounded, Monotone, Nonnegative, Ridge, Unimodal
+from .exponential import Exponential
+from .orthogonal import Orthogonal
+from .simplex import Simplex
 
-_NAMED = {kind.__name__.lower(): kind for kind in (Nonnegative, Unimodal, Monotone)}
-_BY_ROW = {kind.__name__: kind for kind in (Nonnegative, Bounded, L1, Ridge)}
+_NAMED: dict[str, type[Constraint]] = {
+    kind.__name__.lower(): kind
+    for kind in (Nonnegative, Unimodal, Monotone, Simplex, Orthogonal, Exponential)
+}
+_BY_ROW: dict[str, type[Constraint]] = {
+    kind.__name__: kind for kind in (Nonnegative, Bounded, Simplex, L1, Ridge)
+}
 
 
 def parse(

@@ -55,7 +55,7 @@ class Columns(NamedTuple):
         return factor
 
     def _sweep_in_loop(self, factor: Array, solve: ColumnSolver, rounds: int) -> Array:
-        """The same for a compiler, whose arrays are immutable and which is slow on long programs."""
+        """The same for a compiler, which has immutable arrays and is slow on long programs."""
         backend, rank = backend_of(factor), factor.shape[1]
         xp = backend.xp
 

@@ -83,18 +83,24 @@ class Terms:
         with np.errstate(over="ignore"):
             return np.array(values, np.finfo(self.dtype).dtype)
 
-    def bounds(self) -> tuple[Array, Array]:
-        """The bounds in the fit's precision, rounded inward where that leaves room."""
-        lower, upper = self.real_array(self.lower), self.real_array(self.upper)
-        if float(lower) < self.lower:
-            lower = np.nextafter(lower, upper)
-        if float(upper) > self.upper:
-            upper = np.nextafter(upper, lower)
-        return np.asarray(lower), np.asarray(upper)
+    def inward(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Bounds in the fit's precision, rounded so that they admit nothing new."""
+        low, high = self.real_array(lower), self.real_array(upper)
+        return (
+            np.where(low < np.asarray(lower), np.nextafter(low, high), low),
+            np.where(high > np.asarray(upper), np.nextafter(high, low), high),
+        )
 
     def allowed(self) -> Array | None:
         """(rank, rows): 0 where an entry is held at zero and 1 elsewhere."""
         return None if self.zeros is None else self.real_array(~self.zeros)
+
+    def require_tall(self, name: str) -> None:
+        if self.rows < self.rank:
+            raise ValueError(
+                f"{name} needs at least as many rows as components, but there are {self.rows} "
+                f"rows and {self.rank} components; lower the rank, or constrain a longer mode"
+            )
 
     def lines(self, name: str, matrix: Array) -> Array:
         """The columns of a user's matrix as lines, in the fit's precision."""
