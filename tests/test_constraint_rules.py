@@ -35,7 +35,7 @@ def assert_feasible(name, mode, factor, memory):
         parameters = mode.parameters(lines.T, tuple(part[member] for part in memory))
         for constraint in CASES[name]:
             assert satisfies(constraint, lines.T, parameters), constraint
-    if mode.terms.ball:
+    if mode.confined:
         assert np.linalg.norm(factor, axis=-1).max() <= 1 + 10 * np.finfo(factor.dtype).eps
 
 

@@ -30,19 +30,24 @@ def shrink_weighted(lines: Array, curvature: Array) -> Array:
     if curvature.shape[-1] == 1:
         return shrink(lines)
     backend = backend_of(lines)
-    xp, pull = backend.xp, curvature * lines
-    size, guard, tolerance = xp.abs(pull), tiny(lines), epsilon(lines) ** 0.5
+    xp, pull, guard = backend.xp, curvature * lines, tiny(lines)
+    # Newton's last step squares this, and the cost feels the square of that.
+    size, tolerance = xp.abs(pull), epsilon(lines) ** 0.25
+
+    def mean(values: Array, weights: Array, norm: Array) -> Array:
+        return backend.inner(weights * values, weights)[..., None] / (norm * norm + guard)
 
     # z = pull / (curvature + multiplier). Newton's method on 1/‖z‖ rises to the root from below.
     def refine(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        damped = curvature + state[0]
-        squares = (size / damped) ** 2
-        total = xp.sum(squares, axis=-1, keepdims=True)
-        slope = xp.sum(squares / damped, axis=-1, keepdims=True) + guard
-        excess = at_least(xp.sqrt(total) - 1, 0.0)
-        return state[0] + excess * total / slope, excess
+        softness = 1 / (curvature + state[0])
+        entries = size * softness
+        norm = norms(entries)
+        excess = at_least(norm - 1, 0.0)
+        return state[0] + excess / (mean(softness, entries, norm) + guard), excess
 
-    least = at_least(norms(pull) - xp.max(curvature, axis=-1, keepdims=True), 0.0)
+    # Jensen's inequality bounds the multiplier from below.
+    total = norms(size)
+    least = at_least(total - mean(curvature, size, total), 0.0)
     multiplier, _ = backend.repeat(
         refine, (least, least), _NEWTON_STEPS, lambda state: state[1] < tolerance
     )

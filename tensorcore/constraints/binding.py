@@ -51,6 +51,11 @@ class BoundMode:
         """What the fitted factor must be multiplied by: its share of the data's unit."""
         return self.terms.share
 
+    @property
+    def confined(self) -> bool:
+        """Whether the columns are held to norm ≤ 1. A start is best given norm 1 there."""
+        return self.terms.ball
+
     def parameters(self, factor: Array, memory: Any = None) -> dict[str, Array]:
         """The atoms, poles or coefficients of a final rows × rank NumPy factor.
 
