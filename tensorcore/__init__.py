@@ -2,6 +2,7 @@
 
 from tensorcore_backends import available_backends
 
+from . import constraints, solvers
 from .algebra import (
     contract,
     fold,
@@ -12,7 +13,11 @@ from .algebra import (
     multilinear_product,
     unfold,
 )
+from .decompositions.cpd import cpd
+from .decompositions.mlsvd import mlsvd
+from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
+from .io import load, load_model
 from .models import CP, Report, Tucker
 
 __version__ = "0.1.0"
@@ -24,12 +29,19 @@ __all__ = [
     "Report",
     "Tucker",
     "available_backends",
+    "constraints",
     "contract",
+    "cpd",
     "fold",
     "khatri_rao",
     "kron",
+    "load",
+    "load_model",
+    "mlsvd",
     "mode_product",
     "mttkrp",
     "multilinear_product",
+    "solvers",
+    "tucker",
     "unfold",
 ]

@@ -55,6 +55,9 @@ class NumpyBackend(Backend):
     def invert(self, matrices: Array) -> Array:
         return _nan_where_singular(np.linalg.inv, matrices)
 
+    def triangle(self, matrices: Array) -> Array:
+        return np.linalg.qr(matrices, mode="r")
+
     def computing(
         self, device: str, precision: Precision = "highest", *, double: bool = True
     ) -> AbstractContextManager[object]:

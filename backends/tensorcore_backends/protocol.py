@@ -87,6 +87,10 @@ class Backend(ABC):
         """Invert (…, n, n) matrices, failing as `solve` does."""
         return self.xp.linalg.inv(matrices)
 
+    def triangle(self, matrices: Array) -> Array:
+        """The R of each QR decomposition. The standard has no way to skip Q."""
+        return self.xp.linalg.qr(matrices)[1]
+
     def compile(self, function: Callable[P, T]) -> Callable[P, T]:
         """A faster equivalent of a pure function of positional trees (see `trees`).
 

@@ -1,6 +1,7 @@
 """Nested containers of arrays: tuples, lists, named tuples and dataclasses."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 from typing import Any
 
 
@@ -12,12 +13,19 @@ def _children(node: Any) -> Any:
     if isinstance(node, (tuple, list)):
         return node
     if hasattr(type(node), "__dataclass_fields__"):
-        return [getattr(node, name) for name in node.__dataclass_fields__]
+        return [getattr(node, field.name) for field in fields(node)]
     return None
 
 
 def _assemble(kind: Any, children: list[Any]) -> Any:
-    return kind(children) if kind is tuple or kind is list else kind(*children)
+    if kind is tuple or kind is list:
+        return kind(children)
+    if issubclass(kind, tuple):
+        return kind(*children)
+    # Past the constructor, whose checks would branch on traced numbers.
+    node = object.__new__(kind)
+    vars(node).update(zip((field.name for field in fields(kind)), children, strict=True))
+    return node
 
 
 def map_arrays(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

@@ -6,6 +6,7 @@ contiguous line per component.
 
 from collections.abc import Sequence
 from functools import cache, reduce
+from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any, TypeVar
 
@@ -101,6 +102,12 @@ def choose(mask: Array, chosen: T, otherwise: T) -> T:
         lambda new, old: backend.xp.where(per_member(mask, new), new, old), chosen, otherwise
     )
     return mixed
+
+
+def split_rows(joined: Array, templates: Sequence[Array]) -> Factors:
+    """Undo the joining of arrays like `templates` along their last axis."""
+    edges = accumulate((template.shape[-1] for template in templates), initial=0)
+    return tuple(joined[..., start:stop] for start, stop in pairwise(edges))
 
 
 def gram(factor: Array) -> Array:

@@ -42,11 +42,15 @@ def _left_by_pass(lengths: tuple[int, ...], half: Span) -> Span:
 
 
 def mttkrps(
-    tensor: Stored, lines_of: Callable[[int], Array], modes: Collection[int] | None = None
+    tensor: Stored,
+    lines_of: Callable[[int], Array],
+    modes: Collection[int] | None = None,
+    plan_for: tuple[int, ...] | None = None,
 ) -> Iterator[tuple[int, Array]]:
     """For each of `modes`, the tensor contracted with `lines_of(m)` in every other mode m.
 
-    Lines and results are (members, rank, rows). Nothing is conjugated.
+    Lines and results are (members, rank, rows). Nothing is conjugated. With `plan_for`, the modes
+    come in the order that they would for a tensor of those lengths.
     """
     xp = namespace(tensor.values)
     lengths, axes = tensor.lengths, tensor.axes
@@ -75,7 +79,7 @@ def mttkrps(
         if span[1] - span[0] == 1:
             yield axes[span[0]], block
             return
-        for half in _halves(lengths, axes, span):
+        for half in _halves(plan_for or lengths, axes, span):
             if modes is not None and not any(mode in modes for mode in axes[slice(*half)]):
                 continue
             if span == whole:

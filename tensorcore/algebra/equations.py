@@ -58,11 +58,14 @@ class NormalEquations(NamedTuple):
 
     def _damped(self, shift: Array | float) -> Array:
         """(members, rows or 1, rank, rank) matrices that are safely positive definite."""
-        xp = namespace(self.gram)
-        matrices = xp.permute_dims(self.gram, (0, 3, 1, 2))
-        unit = identity(matrices.shape[-1], matrices)
-        floor = tiny(matrices) + (shift if isinstance(shift, float) else shift.mT[..., None])
-        return matrices * (1 + 4 * unit.shape[0] * epsilon(unit) * unit) + floor * unit
+        matrices = namespace(self.gram).permute_dims(self.gram, (0, 3, 1, 2))
+        return damped(matrices, shift if isinstance(shift, float) else shift.mT[..., None])
+
+
+def damped(matrices: Array, shift: Array | float = 0.0) -> Array:
+    """Positive semidefinite matrices plus `shift`·I, made definite by a rounding-level raise."""
+    unit = identity(matrices.shape[-1], matrices)
+    return matrices * (1 + 4 * unit.shape[0] * epsilon(unit) * unit) + (tiny(unit) + shift) * unit
 
 
 def multiply_rows(matrices: Array, factor: Array) -> Array:

@@ -3,13 +3,23 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorcore_backends import HOST, Array, backend_of, find_backend, namespace, transfer
+from tensorcore_backends import (
+    HOST,
+    Array,
+    backend_of,
+    find_backend,
+    map_arrays,
+    namespace,
+    transfer,
+)
 
-from .arrays import DTYPES
+from .arrays import DTYPES, dtype_name, is_complex
+
+T = TypeVar("T")
 
 
 def is_labelled(value: object) -> bool:
@@ -52,6 +62,35 @@ _DOUBLE_OR_MORE = ("float64", "float96", "float128", "complex128", "complex192",
 def cast(array: Array, dtype: str) -> Array:
     xp = namespace(array)
     return xp.astype(array, getattr(xp, dtype), copy=False)
+
+
+def placed_like(tree: T, template: Array) -> T:
+    """`tree` on the backend and device of `template`, its inexact arrays in that precision."""
+    backend = backend_of(template)
+    device, double = backend.device_of(template), dtype_name(template) in _DOUBLE_OR_MORE
+
+    def place(array: Array) -> Array:
+        if namespace(array).isdtype(array.dtype, ("real floating", "complex floating")):
+            array = cast(array, DTYPES[2 * is_complex(array) + double])
+        return transfer(array, backend, device)
+
+    placed: T = map_arrays(place, tree)
+    return placed
+
+
+def on_host(tree: T) -> T:
+    """`tree` as NumPy arrays in double precision, for small algebra."""
+
+    def fetch(array: Array) -> Array:
+        array = backend_of(array).to_host(array)
+        return (
+            array
+            if array.dtype.kind in "biu"
+            else array.astype(np.result_type(array, np.float64), copy=False)
+        )
+
+    fetched: T = map_arrays(fetch, tree)
+    return fetched
 
 
 @contextmanager

@@ -60,6 +60,12 @@ class Stored(NamedTuple):
         """(members, rows, fibres), fibres in memory order: a view for an outer axis."""
         return _fibres(self.around(mode))
 
+    def matrix(self, mode: int, axes: Sequence[int] | None = None) -> Array:
+        """(members, rows, fibres), fibres ordered by `axes` or by mode, whatever the layout."""
+        others = (other for other in axes or sorted(self.axes) if other != mode)
+        arranged = self.arranged((mode, *others))
+        return namespace(arranged).reshape(arranged, (*arranged.shape[:2], -1))
+
     def unfolding_blocks(self, mode: int, count: int) -> Iterator[Array]:
         """The unfolding in about `count` blocks of fibres, so that any copy stays small."""
         view = self.around(mode)

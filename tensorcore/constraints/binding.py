@@ -72,11 +72,13 @@ def bind(
     dtype: str,
     unit: float = 1.0,
     also_penalized: bool = False,
+    weight_unit: float = 1.0,
 ) -> tuple[BoundMode, ...]:
     """The rule of each mode, for data that were divided by `unit`, a power of two.
 
     `also_penalized` says that scale could escape from elsewhere, such as a Tucker core. The modes'
-    units multiply to `unit` if one of them carries the scale, and are all 1 otherwise.
+    units multiply to `unit` if one of them carries the scale, and are all 1 otherwise. The entry
+    weights were divided by `weight_unit`.
     """
     merged = []
     for mode, (constraints, rows, rank) in enumerate(zip(per_mode, shape, ranks, strict=True)):
@@ -90,7 +92,7 @@ def bind(
     bound = []
     for mode, (structure, terms, traits) in enumerate(merged):
         ball = confined and not (traits.penalized or traits.fixes_scale)
-        terms = replace(terms.rescaled(unit, shares.get(mode, 1.0)), ball=ball)
+        terms = replace(terms.rescaled(unit * math.sqrt(weight_unit), shares.get(mode, 1.0)), ball=ball)
         with _naming(f"constraints of mode {mode}"):
             rule = structure.rule(terms)
         if terms.ridge:
@@ -105,6 +107,7 @@ def bind_core(
     dtype: str,
     unit: float = 1.0,
     share: float | None = None,
+    weight_unit: float = 1.0,
 ) -> CoreRule | None:
     """The rule of a Tucker core, or None if it is free.
 
@@ -117,7 +120,7 @@ def bind_core(
         flat = [_for_flat_core(constraint, tuple(core_shape)) for constraint in constraints]
         terms = _merge(flat, Terms(math.prod(core_shape), 1, dtype))
     penalized = terms.traits().penalized
-    terms = terms.rescaled(unit, unit if share is None else share)
+    terms = terms.rescaled(unit * math.sqrt(weight_unit), unit if share is None else share)
     return CoreRule(Box.of(terms), terms.real_array(terms.ridge), penalized)
 
 

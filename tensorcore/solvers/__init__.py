@@ -1,1 +1,8 @@
-"""The driver and the steps that it runs."""
+"""The driver and the methods that it runs. Pass one of these as `method=` to set its options."""
+
+from .algebraic import Algebraic
+from .als import ALS
+from .gauss_newton import GaussNewton
+from .lbfgs import LBFGS
+
+__all__ = ["ALS", "LBFGS", "Algebraic", "GaussNewton"]

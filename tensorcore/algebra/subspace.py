@@ -1,0 +1,72 @@
+"""Leading left singular vectors of (members, rows, fibres) matrices, held as lines."""
+
+import numpy as np
+
+from tensorcore_backends import Array, namespace
+
+from .arrays import adjoint, conj, like
+
+
+def orthonormal(lines: Array) -> Array:
+    """Orthonormal lines with the same span, order by order."""
+    return namespace(lines).linalg.qr(lines.mT)[0].mT
+
+
+def coordinates(matrix: Array, lines: Array) -> Array:
+    return conj(lines) @ matrix
+
+
+def _image(matrix: Array, mixtures: Array) -> Array:
+    """Lines that combine the fibres of `matrix` by the conjugates of `mixtures`."""
+    return conj(mixtures) @ matrix.mT
+
+
+def power_step(matrix: Array, lines: Array) -> Array:
+    """One step of subspace iteration. It never captures less of `matrix` than `lines` did.
+
+    As the lines are orthonormal and roughly ordered, this also recovers the directions below √eps
+    that a Gram matrix blurs.
+    """
+    return orthonormal(_image(matrix, coordinates(matrix, lines)))
+
+
+def strongest(gram: Array, count: int) -> Array:
+    """The leading eigenvectors of Hermitian matrices, as lines in descending order."""
+    xp = namespace(gram)
+    return xp.flip(xp.linalg.eigh(gram)[1][..., gram.shape[-1] - count :], axis=-1).mT
+
+
+def widened(matrix: Array, count: int) -> Array:
+    """`matrix` with at least `count` fibres, the new ones zero."""
+    members, rows, fibres = matrix.shape
+    if fibres >= count:
+        return matrix
+    xp = namespace(matrix)
+    return xp.concat([matrix, xp.zeros((members, rows, count - fibres), **like(matrix))], axis=2)
+
+
+def exact_lines(matrix: Array, count: int) -> Array:
+    """The leading `count` lines, through the Gram matrix of the shorter side."""
+    if matrix.shape[1] <= matrix.shape[2]:
+        return strongest(matrix @ adjoint(matrix), count)
+    matrix = widened(matrix, count)
+    return orthonormal(_image(matrix, strongest(matrix.mT @ conj(matrix), count)))
+
+
+def improved_lines(matrix: Array, lines: Array, depth: int) -> Array:
+    """The best lines within a block Krylov space of the given depth, started at `lines`."""
+    xp = namespace(lines)
+    blocks = [lines]
+    for _ in range(depth):
+        blocks.append(power_step(matrix, blocks[-1]))
+    space = orthonormal(xp.concat(blocks, axis=1))
+    inside = coordinates(matrix, space)
+    return strongest(inside @ adjoint(inside), lines.shape[1]) @ space
+
+
+def leading_phases(lines: Array) -> Array:
+    """The sign, or phase, of the largest entry of each NumPy line; of near equals, the first."""
+    sizes = np.abs(lines)
+    leading = (sizes >= (1 - 1e-12) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    entries = lines[np.arange(len(lines)), leading]
+    return np.where(entries == 0, 1, np.sign(entries))

@@ -1,0 +1,61 @@
+"""Models written as a product of two matrices that match a stored tensor, and their residuals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorcore_backends import Array, namespace
+
+from ..algebra.arrays import dot, outer_lines
+from ..algebra.dimension_tree import balanced_cut
+from ..algebra.stored import Stored, block_count, spans
+
+
+class Halves(NamedTuple):
+    """A model whose entries, in a tensor's memory order, are those of `left.mT @ right`."""
+
+    left: Array
+    right: Array
+
+    @classmethod
+    def of_cp(cls, factors: Sequence[Array], tensor: Stored) -> "Halves":
+        cut = balanced_cut(tensor.lengths)
+        lines = [factors[mode] for mode in tensor.axes]
+        return cls(outer_lines(lines[:cut]), outer_lines(lines[cut:]))
+
+    @classmethod
+    def of_tucker(cls, core: Stored, factors: Sequence[Array | None], tensor: Stored) -> "Halves":
+        """`factors` are (members, core size, rows), or None for a mode that is left whole."""
+        xp = namespace(core.values)
+        cut = next(axis for axis, mode in enumerate(tensor.axes) if factors[mode] is not None)
+        first = tensor.axes[cut]
+        matrices = [None if m == first or f is None else f.mT for m, f in enumerate(factors)]
+        rest = core.multiply_all(matrices).arranged(tensor.axes)
+        left: Array = factors[first]
+        if cut == 0:
+            return cls(left, xp.reshape(rest, (*rest.shape[:2], -1)))
+        whole = Stored(rest, tensor.axes).multiply(left.mT, first).arranged(tensor.axes)
+        column = xp.reshape(whole, (whole.shape[0], 1, -1))
+        return cls(column, xp.ones_like(column[..., :1]))
+
+    def expand(self, tensor: Stored) -> Stored:
+        """The model itself, laid out like `tensor`."""
+        entries = self.left.mT @ self.right
+        shape = (entries.shape[0], *tensor.lengths)
+        return Stored(namespace(entries).reshape(entries, shape), tensor.axes)
+
+    def loss(self, tensor: Stored, weights: Array | None = None) -> Array:
+        """Σw|x − m|² for each member, block by block. `weights` broadcasts to the stored values."""
+        xp = namespace(tensor.values)
+        members, _, rows = self.left.shape
+        columns = self.right.shape[2]
+        values = xp.reshape(tensor.values, (rows, columns))
+        if weights is not None:
+            weights = xp.reshape(xp.broadcast_to(weights, tensor.lengths), (rows, columns))
+        total = 0
+        for block in spans(rows, block_count(members * rows * columns)):
+            residual = self.left[..., block].mT @ self.right - values[block, :]
+            if weights is None:
+                total += dot(residual, residual)
+            else:
+                total += dot(residual, residual * xp.astype(weights[block, :], residual.dtype))
+        return total

@@ -1,0 +1,105 @@
+"""A quick, usually optimal, unconstrained CP model of complete data, from a small core."""
+
+from math import inf, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcore_backends import Array
+
+from ..algebra.arrays import Factors, epsilon
+from ..data.compressed import Compressed
+from ..solvers.algebraic import algebraic_start
+from ..solvers.algebraic.pencil import groupings, pencil_factors
+from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_component
+from ..solvers.cp_problem import CPProblem
+from ..solvers.driver import View
+from ..solvers.outcome import Ending
+from ..solvers.starts import balance
+from .cp_search import CPSearch
+
+PENCILS = 6
+"""How many pencils are tried for the best one; each costs a small eigendecomposition."""
+
+
+class Guess(NamedTuple):
+    ending: Ending
+    """With factors of full length."""
+    clear_cut: bool = False
+
+
+def guess(search: CPSearch, small: Compressed, counted: bool = True) -> Guess | None:
+    """An algebraic estimate, refined on the core. None where there is no such estimate.
+
+    Unless `counted`, `small` stands for something other than the caller's problem.
+    """
+    job, core = search.job, small.core
+    view = View(small.discarded, small.expand_all, visible=counted)
+    with job.monitor.stage("algebraic start", core.template):
+        point, loss = _estimate(search, small)
+    if point is None:
+        return None
+    [start] = job.new_starts(point)
+    if _is_perfect(search, small, loss):
+        return Guess(start._replace(point=small.expand_all(point), objective=loss), clear_cut=True)
+    solver = search.chosen or search.newton_if_cheap(1e-3, core)
+    [ending] = job.search(
+        f"{solver.name} on the core", solver, CPProblem.free(core), [start], view,
+        limit=3 * solver.patience, rough=False, counted=counted,
+    )  # fmt: skip
+    leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)
+    weakest = weakest_component(core, small.project_all(ending.point))
+    return Guess(ending, ending.settled and is_clear_cut(weakest, leftover))
+
+
+def _is_perfect(search: CPSearch, small: Compressed, loss: float) -> bool:
+    """Whether nothing in the core is left to explain but the data's rounding errors."""
+    return loss <= (30 * epsilon(search.data.template)) ** 2 * small.norm_squared
+
+
+def _estimate(search: CPSearch, small: Compressed) -> tuple[Factors | None, float]:
+    """Data that fewer components explain exactly get only those, and the rest vanish."""
+    rank = search.rank
+    if abs(small.discarded) <= 1e-12 * small.norm_squared or epsilon(search.data.template) > 1e-10:
+        fewer = _multilinear_rank(small, epsilon(search.data.template))
+        point, loss = _algebraic(search, small, fewer) if fewer < rank else (None, inf)
+        if point is not None and loss <= search.job.resolution * 1e-4:
+            return tuple(np.pad(f, ((0, 0), (0, rank - fewer), (0, 0))) for f in point), loss
+    return _algebraic(search, small, rank)
+
+
+def _multilinear_rank(small: Compressed, eps: float) -> int:
+    """The largest among the modes."""
+    tensor = small.core.tensor
+    unfoldings = (tensor.unfolding(mode)[0] for mode in tensor.axes)
+    return max(int(np.linalg.matrix_rank(matrix, rtol=16 * eps)) for matrix in unfoldings)
+
+
+def _algebraic(search: CPSearch, small: Compressed, rank: int) -> tuple[Factors | None, float]:
+    core, rng = small.core, search.job.rng
+    values = core.tensor.arranged()[0]
+    if sum(size > 1 for size in core.shape) <= 2:
+        points = _singular_terms(values, rank)
+    elif usable := groupings(core.shape, rank):
+        count = PENCILS if prod(core.shape) * rank < 1e6 else 1
+        points = pencil_factors(values, rank, usable[0], count, rng)
+    elif found := algebraic_start(values, None, rank, rng):
+        points = tuple(factor[None] for factor in found)
+    else:
+        return None, inf
+    losses = np.fmin(core.cp_loss(points), inf)
+    best = int(losses.argmin())
+    if losses[best] == inf:
+        return None, inf
+    return balance(tuple(factor[best : best + 1] for factor in points)), float(losses[best])
+
+
+def _singular_terms(values: Array, rank: int) -> Factors:
+    """For a matrix, whatever its modes of size one, the best model is its truncated SVD."""
+    rows, columns = np.argsort(values.shape, kind="stable")[-2:]
+    matrix = np.moveaxis(values, rows, 0).reshape(values.shape[rows], -1)
+    left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
+    lines = {rows: (left * strengths).T, columns: right}
+    ones = np.ones((len(strengths), 1), values.dtype)
+    padding = ((0, max(rank - len(strengths), 0)), (0, 0))
+    return tuple(np.pad(lines.get(m, ones), padding)[None, :rank] for m in range(values.ndim))

@@ -1,0 +1,147 @@
+"""What the plans for CP have in common: costs, random starts, and rounds of them."""
+
+import math
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tensorcore_backends import backend_of
+
+from ..algebra.arrays import Factors, is_complex
+from ..algebra.dimension_tree import balanced_cut
+from ..algebra.operands import on_host
+from ..constraints.binding import BoundMode
+from ..data.compressed import Compressed
+from ..data.dense import Dense
+from ..data.form import DataForm
+from ..data.weighted import Weighted
+from ..models import CP
+from ..solvers import ALS, GaussNewton
+from ..solvers.alignment import share_scale
+from ..solvers.compression import SMALL, attainable, compress
+from ..solvers.cp_problem import CPProblem
+from ..solvers.driver import View
+from ..solvers.outcome import Ending, agrees, ranked
+from ..solvers.starts import random_factors, with_norm
+from ..solvers.step import Solver
+from .job import Job
+
+FIRST_ROUND = 8
+MOST_STARTS = 56
+CONFIRMATIONS = 3
+"""How many starts must agree on the best optimum before the search ends early."""
+SEARCH_FLOPS = 4e9
+SEARCH_SWEEPS = 30
+"""The search may cost the larger of these two: so many operations, or sweeps over the data."""
+
+
+class CPSearch:
+    """The state of a search for the best CP model."""
+
+    def __init__(
+        self, job: Job[CP], rank: int, modes: Sequence[BoundMode], solver: Solver | None
+    ) -> None:
+        """`solver` is the caller's choice, if any, and then runs every stage."""
+        self.job, self.rank, self.modes, self.chosen = job, rank, modes, solver
+        self.data, self.options = job.data, job.options
+        self.backend = backend_of(self.data.template)
+        self.on_gpu = self.backend.device_of(self.data.template) != "cpu"
+
+    def sweep_flops(self, data: DataForm) -> float:
+        """About what one member's sweep costs, counting small algebra at its slower rate."""
+        rank, rows = self.rank, sum(data.shape)
+        entries = prod(data.core.shape if isinstance(data, Compressed) else data.shape)
+        flops = 4 * entries * (rank + 2) + 8 * len(data.shape) * rank**3 + 40 * rows * rank**2
+        if isinstance(data, Weighted):
+            flops += 2 * prod(data.weights.shape) * rank**2 + 2e4 * rows
+        return float(flops)
+
+    def affordable_starts(self, data: DataForm) -> int:
+        """How many starts of about a hundred sweeps on `data` fit the budget."""
+        on_data = self.sweep_flops(self.data) / (100 if self.on_gpu else 1)
+        budget = max(SEARCH_FLOPS, SEARCH_SWEEPS * on_data)
+        each = on_data if data is self.data else self.sweep_flops(data)
+        return min(int(budget / (100 * each)), MOST_STARTS)
+
+    def together(self, data: DataForm) -> int:
+        """How many members may run at once, their partial products within a quarter of the data."""
+        lengths = data.core.shape if isinstance(data, Compressed) else data.shape
+        cut = balanced_cut(lengths)
+        lines = self.rank**2 if isinstance(data, Weighted) else self.rank
+        each = lines * max(prod(lengths[:cut]), prod(lengths[cut:]))
+        spare = prod(self.data.shape) // 4 if data.shape == self.data.shape else SMALL * 32
+        return max(max(spare, SMALL * (8 if isinstance(data, Weighted) else 1)) // each, 1)
+
+    def compressed(self, data: Dense, size: int) -> Compressed | None:
+        """`data` with no mode longer than `size`, unless working on that would save too little."""
+        ranks = attainable(data.shape, [size] * len(data.shape))
+        if prod(ranks) > max(SMALL, prod(data.shape) // (200 if self.on_gpu else 4)):
+            return None
+        with self.job.monitor.stage(f"compression to {'×'.join(map(str, ranks))}", data.template):
+            return compress(data, ranks, self.job.rng)
+
+    def nearby(self, problem: CPProblem) -> CPProblem:
+        """`problem` on the host if it is small, where an iteration has the least overhead."""
+        if prod(self.data.shape) > SMALL:
+            return problem
+        local: CPProblem = on_host(problem._replace(exact=False))
+        return local
+
+    def random_points(self, count: int, data: DataForm, constrained: bool = True) -> Factors:
+        rng, complex_ = self.job.rng, is_complex(data.template)
+        factors = random_factors(rng, count, self.rank, data.shape, complex_)
+        if constrained:
+            signed = zip(factors, self.modes, strict=True)
+            factors = tuple(
+                np.abs(f) + 0 * f if mode.traits.fixes_sign else f for f, mode in signed
+            )
+        factors = with_norm(factors, data.norm_squared / data.mean_weight)
+        return share_scale(factors, self.modes) if constrained else factors
+
+    def explore(
+        self, problem: CPProblem, view: View, guesses: Sequence[Ending], wanted: int
+    ) -> list[Ending]:
+        """Run the guesses and random starts, in rounds, until the best optimum is confirmed.
+
+        `guesses` are in the terms of `problem`. Unless the caller has fixed the number of starts,
+        at most `wanted` run.
+        """
+        job, solver = self.job, self.chosen or ALS()
+        fixed = self.options.starts
+        total, together = fixed or max(wanted, len(guesses), 1), self.together(problem.data)
+        waiting, endings = list(guesses), list[Ending]()
+        while len(endings) < total:
+            size = min(total - len(endings), together, fixed or max(FIRST_ROUND, 2 * len(endings)))
+            starts, waiting = waiting[:size], waiting[size:]
+            if len(starts) < size:
+                starts += job.new_starts(self.random_points(size - len(starts), problem.data))
+            rival = min((ending.objective for ending in endings), default=math.inf)
+            name = f"{solver.name} from {size} start{'s' * (size > 1)}"
+            endings += job.search(name, solver, problem, starts, view, rival=rival)
+            if not (fixed or waiting) and (self._confirmed(endings) or not job.can_search):
+                break
+        return endings
+
+    def _confirmed(self, endings: Sequence[Ending]) -> bool:
+        best, resolution = ranked(endings)[0], self.job.resolution
+        hits = sum(agrees(ending, best, resolution) for ending in endings)
+        return best.objective <= resolution or hits >= CONFIRMATIONS
+
+    def finish(self, starts: Sequence[Ending], solver: Solver | None = None) -> list[Ending]:
+        return self.job.finish(self.chosen or solver or ALS(), starts, self.together(self.data))
+
+    def finish_from_scratch(
+        self, guesses: Sequence[Ending], solver: Solver | None = None
+    ) -> list[Ending]:
+        """Run the guesses and any further starts on the data, with no search ahead."""
+        count = (self.options.starts or 1) - len(guesses)
+        extra = self.job.new_starts(self.random_points(count, self.data)) if count > 0 else []
+        return self.finish([*guesses, *extra], solver)
+
+    def newton_if_cheap(self, damping: float, data: DataForm | None = None) -> Solver:
+        """Gauss-Newton needs a few times fewer passes than ALS, which pays until the rank is high."""
+        inner = 150 * len(self.data.shape) * self.rank**3
+        if inner > max(2 * self.sweep_flops(data or self.data), 3e7):
+            return ALS()
+        return GaussNewton(damping)

@@ -1,0 +1,104 @@
+"""The options that fits share, and the context in which they compute."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tensorcore_backends import HOST, Backend, Precision, resolve_placement
+
+from ..algebra.operands import on_host, working_dtype
+from ..data.intake import Source
+from ..errors import check_choice, check_integer, check_nonnegative
+from ..models import Model
+from ..solvers.monitor import Info
+
+Callback = Callable[[Info], object]
+Starts = int | Literal["auto"]
+Seed = int | np.random.Generator | None
+
+
+class Options(NamedTuple):
+    """How an iterative fit starts and stops, and whom it tells."""
+
+    starts: int | None
+    """None leaves the number to the plan."""
+    init: str | Model
+    tol: float | None
+    max_iter: int | None
+    rng: np.random.Generator
+    precision: Precision
+    progress: bool | None
+    callback: Callback | None
+
+
+def check_options(
+    kind: type[Model],
+    starts: Any,
+    init: Any,
+    tol: Any,
+    max_iter: Any,
+    seed: Any,
+    precision: Precision,
+    progress: Any,
+    callback: Any,
+) -> Options:
+    if isinstance(starts, str) and starts != "auto":
+        raise ValueError(f"starts must be 'auto' or a positive integer, got {starts!r}")
+    if isinstance(init, str):
+        check_choice("init", init, ("auto", "random"))
+    elif not isinstance(init, kind):
+        raise TypeError(
+            f"init must be 'auto', 'random' or a {kind.__name__} model, got {type(init).__name__}"
+        )
+    if progress not in (None, True, False):
+        raise TypeError(f"progress must be True, False or None, got {progress!r}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of one argument, got {callback!r}")
+    return Options(
+        None if isinstance(starts, str) else check_integer("starts", starts),
+        init,
+        None if tol is None else check_nonnegative("tol", tol),
+        None if max_iter is None else check_integer("max_iter", max_iter),
+        generator(seed),
+        precision,
+        progress,
+        callback,
+    )
+
+
+def check_init(source: Source, init: Model, sizes: object, wanted: object) -> None:
+    """Check a model to continue from, whose rank or ranks are `sizes`."""
+    if (init.shape, sizes) != (source.shape, wanted):
+        raise ValueError(
+            f"init has shape {init.shape} and rank {sizes}, but this fit has shape "
+            f"{source.shape} and rank {wanted}"
+        )
+    first, factors = on_host(tuple(init))
+    if not all(np.isfinite(array).all() for array in (first, *factors)):
+        raise ValueError("init holds NaN or infinity; give a finite model")
+    if working_dtype(first, *factors) == "complex128" and not source.dtype.startswith("complex"):
+        raise ValueError("init is complex but the fit is real; pass dtype='complex128'")
+
+
+def generator(seed: Any) -> np.random.Generator:
+    if seed is not None and not isinstance(seed, np.random.Generator):
+        seed = check_integer("seed", seed, minimum=0)
+    return np.random.default_rng(seed)
+
+
+@contextmanager
+def computing(
+    source: Source, backend: str | None, device: Any, precision: Precision
+) -> Iterator[tuple[Backend, str]]:
+    """Choose where to compute, and hold that backend and the host to the wanted precision."""
+    check_choice("precision", precision, ("highest", "fast"))
+    chosen, place = resolve_placement(*source.home, backend, device)
+    with ExitStack() as contexts:
+        contexts.enter_context(HOST.computing("cpu"))
+        if chosen is not HOST:
+            contexts.enter_context(chosen.computing(place, precision))
+            if place == "cpu":
+                contexts.enter_context(HOST.single_threaded())
+        yield chosen, place
