@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,8 +95,9 @@ def test_options_reach_the_fit(run, monkeypatch):
         ("--ranks 2,3,4", [2, 3, 4]),
         ("--rank 2, all, 3", [2, 7, 3]),
         ("--ranks None 2 2", [6, 2, 2]),
-        ("--rank 3", [3, 3, 3]),
-        ("--max-error 0.02 --seed 1 --dtype float32", [2, 2, 2]),
+        ("--ranks all", [6, 7, 8]),
+        ("--rank 3 --method auto", [3, 3, 3]),
+        ("--max-error 0.02 --method svd --dtype float32", [2, 2, 2]),
     ],
 )
 def test_tucker_takes_its_size_in_several_ways(run, size, ranks):
@@ -104,11 +106,13 @@ def test_tucker_takes_its_size_in_several_ways(run, size, ranks):
     assert report["relative_error"] < 0.011
 
 
-def test_json_stays_strict_when_the_objective_overflows(run):
+def test_json_stays_strict_for_numbers_that_it_lacks(run, monkeypatch):
     np.save("huge.npy", X * 1e200)
-    report = run("cpd huge.npy --rank 2 --json").json
-    assert report["relative_error"] < 0.011
-    assert report["objective"] is None
+    assert run("cpd huge.npy --rank 2 --json").json["relative_error"] < 0.011
+    model = tc.cpd(X, 2)
+    model = replace(model, report=replace(model.report, starts=(1.0, np.inf, np.nan)))
+    monkeypatch.setattr(tc, "cpd", lambda *_: model)
+    assert run("cpd X.npy --rank 2 --json").json["starts"] == [1, None, None]
 
 
 def test_the_demo_says_that_it_is_simulated_and_recovers_the_truth(run):
@@ -152,6 +156,7 @@ def test_version_and_help(run):
         ("tucker X.npy --ranks 2 --max-error 0.1", 2, "not allowed"),
         ("tucker X.npy --ranks 2 2", 1, "ranks"),
         ("tucker X.npy --max-error 0.1 --tol 0", 1, "--tol needs --ranks"),
+        ("tucker X.npy --ranks 2 --method svd", 1, "--method needs --max-error"),
         ("cpd X.npy --rank 0", 1, "rank"),
         ("cpd absent.mat --rank 2", 1, "absent.mat: No such file"),
         ("cpd two.npz --rank 2", 1, "A (6x7x8), B (3x7x8)"),

@@ -47,7 +47,7 @@ def print_json(content: Mapping[str, Any]) -> None:
 
 
 def _finite(value: Any) -> Any:
-    """`value` with null for what JSON cannot hold: the objective of data near 1e200 overflows."""
+    """`value` with null for the infinities and NaNs that JSON cannot hold."""
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):

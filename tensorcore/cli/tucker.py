@@ -46,11 +46,13 @@ def run(arguments: Namespace) -> None:
 
 
 def _fit(arguments: Namespace) -> tc.Tucker:
-    data = read_input(arguments)
+    if arguments.method not in (None, "auto"):
+        raise ValueError("--method needs --max-error: a fit with --ranks has only one method")
+    options = fit_options(arguments)
+    options.pop("method", None)
     ranks = [rank for group in arguments.ranks for rank in group]
-    return tc.tucker(
-        data, ranks * data.ndim if len(ranks) == 1 else ranks, **fit_options(arguments)
-    )
+    data = read_input(arguments)
+    return tc.tucker(data, ranks * data.ndim if len(ranks) == 1 else ranks, **options)
 
 
 def _truncate(arguments: Namespace) -> tc.Tucker:
