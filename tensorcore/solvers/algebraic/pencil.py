@@ -17,6 +17,25 @@ from ...algebra.arrays import Factors, adjoint, squared_norms, tiny
 Grouping = tuple[tuple[int, ...], ...]
 
 
+@lru_cache(maxsize=16)
+def all_groupings(order: int) -> list[Grouping]:
+    """Ways to deal the modes into three groups, none of them empty."""
+    modes = range(order)
+    if order <= 5:
+        choices = list(product(range(3), repeat=order))
+    else:  # too many to list: cut the modes into three runs
+        choices = [
+            tuple(roles[(mode >= first) + (mode >= second)] for mode in modes)
+            for first, second in permutations(modes, 2)
+            for roles in permutations(range(3))
+        ]
+    merged = [
+        tuple(tuple(mode for mode in modes if roles[mode] == role) for role in range(3))
+        for roles in dict.fromkeys(choices)
+    ]
+    return [grouping for grouping in merged if all(grouping)]
+
+
 @lru_cache(maxsize=256)
 def groupings(shape: tuple[int, ...], rank: int) -> list[Grouping]:
     """Ways to merge modes into the rows, columns and slices of a pencil, most promising first."""
@@ -29,21 +48,9 @@ def groupings(shape: tuple[int, ...], rank: int) -> list[Grouping]:
         rows, columns, slices = lengths(grouping)
         return min(slices, rank), min(rows, columns), rows
 
-    modes = range(len(shape))
-    if len(shape) <= 5:
-        choices = list(product(range(3), repeat=len(shape)))
-    else:  # too many to list: cut the modes into three runs
-        choices = [
-            tuple(roles[(mode >= first) + (mode >= second)] for mode in modes)
-            for first, second in permutations(modes, 2)
-            for roles in permutations(range(3))
-        ]
-    merged = [
-        tuple(tuple(mode for mode in modes if roles[mode] == role) for role in range(3))
-        for roles in dict.fromkeys(choices)
-    ]
+    merged = all_groupings(len(shape))
     usable = [g for g in merged if min(lengths(g)[:2]) >= rank and lengths(g)[2] >= min(rank, 2)]
-    return sorted((g for g in usable if all(g)), key=promise, reverse=True)
+    return sorted(usable, key=promise, reverse=True)
 
 
 def pencil_factors(
