@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,15 +18,17 @@ from constraint_problems import (
     bound_mode,
     bump,
     clip_negatives,
+    penalty,
     problem,
     soft_threshold,
     solved,
 )
 from scipy.optimize import minimize_scalar
-from support import host
+from support import host, outer_sum
 
 from tensorcore import constraints as c
 from tensorcore.algebra.equations import NormalEquations
+from tensorcore.constraints.balancing import Balancer
 from tensorcore.constraints.binding import bind, bind_core, from_row_constraints, parse
 from tensorcore.constraints.rule import Free, Traits
 
@@ -155,6 +158,10 @@ def test_what_constrains_nothing_is_free():
     assert [(mode.rule, mode.traits) for mode in modes] == [(Free(), Traits())] * 3
 
 
+def unit_columns(matrix):
+    return matrix / np.linalg.norm(matrix, axis=0)
+
+
 def sparsest(matrix):
     return np.where(np.abs(matrix) >= np.median(np.abs(matrix)), matrix, 0)
 
@@ -171,6 +178,11 @@ def sparsest(matrix):
         (c.Proximal(sparsest), Traits(convex=False)),
         (c.Proximal(lambda m: m.clip(-50, 50)), Traits(fixes_scale=True, convex=False)),
         (c.Proximal(lambda m: m * MASK), Traits(by_position=True, fixes_order=True, convex=False)),
+        (c.Proximal(unit_columns), Traits(fixes_scale=True, pins_scale=True, convex=False)),
+        (
+            c.Proximal(partial(soft_threshold, step=0.1)),
+            Traits(True, convex=False, measurable=False),
+        ),
         (*CASES["proximal penalty"], Traits(penalized=True, convex=False)),
         (c.Proximal(soft_threshold), Traits(penalized=True, convex=False, measurable=False)),
     ],
@@ -208,6 +220,27 @@ def test_dividing_the_data_by_a_unit_leaves_the_problem_the_same(name, unit):
     np.testing.assert_allclose(found * first.unit, expected, atol=1e-9)
     penalties = first.rule.penalty(found.T[None]) * unit**2, plain.rule.penalty(expected.T[None])
     np.testing.assert_allclose(*penalties)
+
+
+def test_balancing_keeps_the_model_and_finds_the_least_penalty(place):
+    per_mode = [c.L1(0.3), c.Ridge(0.1)], [c.Smooth(2)], [c.Nonnegative()], [c.Fixed(WAVES[:, :3])]
+    before = 0.2 * np.random.default_rng(0).random((4, 1, RANK, ROWS))
+    before[0, 0, 2] = 0
+    balancer, factors = place.put((Balancer.of(bind_all(*per_mode)), tuple(before)))
+    with place.computing():
+        for _ in range(20):
+            factors = place.backend.compile(Balancer.apply)(balancer, factors)
+    after = [factor[0].T for factor in host(factors)]
+    np.testing.assert_allclose(outer_sum(after), outer_sum(before[:, 0].mT))
+    np.testing.assert_allclose(np.linalg.norm(after[2][:, :2], axis=0), 1)
+    np.testing.assert_array_equal(after[3], before[3, 0].T)
+
+    def total(scale):
+        return penalty(per_mode[0], after[0][:, 0] * scale) + penalty(
+            per_mode[1], after[1][:, 0] / scale
+        )
+
+    assert minimize_scalar(total, bounds=(0.1, 10)).x == pytest.approx(1, abs=1e-4)
 
 
 def test_row_constraints_survive_in_a_model():

@@ -30,7 +30,10 @@ def shrink_weighted(lines: Array, curvature: Array) -> Array:
     if curvature.shape[-1] == 1:
         return shrink(lines)
     backend = backend_of(lines)
-    xp, pull, guard = backend.xp, curvature * lines, tiny(lines)
+    xp, guard = backend.xp, tiny(lines)
+    # Only the curvatures' ratios matter, and their cubes must stay in range.
+    curvature = curvature / xp.max(curvature, axis=-1, keepdims=True) + guard
+    pull = curvature * lines
     # Newton's last step squares this, and the cost feels the square of that.
     size, tolerance = xp.abs(pull), epsilon(lines) ** 0.25
 

@@ -92,7 +92,9 @@ def bind(
     bound = []
     for mode, (structure, terms, traits) in enumerate(merged):
         ball = confined and not (traits.penalized or traits.fixes_scale)
-        terms = replace(terms.rescaled(unit * math.sqrt(weight_unit), shares.get(mode, 1.0)), ball=ball)
+        terms = replace(
+            terms.rescaled(unit * math.sqrt(weight_unit), shares.get(mode, 1.0)), ball=ball
+        )
         with _naming(f"constraints of mode {mode}"):
             rule = structure.rule(terms)
         if terms.ridge:

@@ -10,7 +10,7 @@ from ..algebra.arrays import at_least, dot, tiny
 from ..algebra.equations import NormalEquations
 from .ball import shrink, shrink_weighted
 from .rule import Unpenalized
-from .sweeps import Columns
+from .sweeps import ROUNDS, Columns
 from .terms import Terms
 
 
@@ -68,12 +68,12 @@ class EntrywiseRule:
 
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
         columns = Columns.of(equations)
-        if self.box.allowed is None:
-            return columns.sweep(factor, self._solve), memory
-        # A fixed zero is an entry whose target is zero.
-        mixing = columns.mixing * self.box.allowed[:, None, :]
-        columns = columns._replace(mixing=mixing, offset=self.box.clear(columns.offset))
-        return columns.sweep(factor, self._solve), memory
+        if self.box.allowed is not None:
+            # A fixed zero is an entry whose target is zero.
+            mixing = columns.mixing * self.box.allowed[:, None, :]
+            columns = columns._replace(mixing=mixing, offset=self.box.clear(columns.offset))
+        costly = self.ball and not equations.shared
+        return columns.sweep(factor, self._solve, 2 if costly else ROUNDS), memory
 
     def penalty(self, factor: Array) -> Array:
         return self.box.penalty(factor)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Array
+from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import dot
+from ..algebra.arrays import squared_norms
 from ..algebra.equations import NormalEquations
 from .ball import shrink
 from .sweeps import Columns
@@ -101,13 +101,17 @@ class Roughness:
 
     def differences(self, lines: Array) -> Array:
         """The vector, along the last axis, whose squared norm is the penalty on each line."""
-        pairs = zip(self.strengths, self.orders, strict=True)
-        parts = [math.sqrt(strength) * np.diff(lines, order) for strength, order in pairs]
-        return np.concatenate([lines[..., :0], *parts], axis=-1)
+        xp = namespace(lines)
+        roots = xp.sqrt(self.strengths)
+        parts = [roots[term] * xp.diff(lines, n=order) for term, order in enumerate(self.orders)]
+        return xp.concat([lines[..., :0], *parts], axis=-1)
+
+    def by_line(self, lines: Array) -> Array:
+        """The penalty on each line, on any backend."""
+        return squared_norms(self.differences(lines))
 
     def penalty(self, factor: Array) -> Array:
-        differences = self.differences(factor)
-        return dot(differences, differences)
+        return self.by_line(factor).sum(axis=1)
 
     def descent(self, factor: Array) -> Array:
         """Half the penalty's negative gradient."""

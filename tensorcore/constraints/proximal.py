@@ -129,16 +129,18 @@ def _probe(operator: UserOperator, terms: Terms) -> Traits:
     def commutes(change: Callable[[Array], Array]) -> bool:
         return _close(operator.apply(change(samples), steps), change(images))
 
-    def keeps_feasible(scales: Array) -> bool:
+    def keeps_feasible(scales: Array | float) -> bool:
         return _close(operator.nearest(feasible * scales), feasible * scales)
 
     penalized = not _close(operator.apply(images, steps), images) or not _close(images, feasible)
     uneven = rng.uniform(0.5, 2, (terms.rank, 1))
+    # A function that moves even its own results is a penalty at one fixed step, not a set.
+    shrinks, grows = (keeps_feasible(s * uneven) or not keeps_feasible(1) for s in (1e-3, 1e3))
     phase, first = (0.6 + 0.8j if terms.is_complex else -1), np.arange(terms.rank)[:, None] == 0
     by_position = not commutes(lambda lines: np.roll(lines, 1, axis=1))
     return Traits(
         penalized=penalized or operator.measure is not None,
-        fixes_scale=not (keeps_feasible(1e-3 * uneven) and keeps_feasible(1e3 * uneven)),
+        fixes_scale=not (shrinks and grows),
         fixes_sign=not all(
             commutes(np.where(flipped, phase, 1).__mul__) for flipped in (first, ~first)
         ),
@@ -146,6 +148,7 @@ def _probe(operator: UserOperator, terms: Terms) -> Traits:
         fixes_order=by_position,
         convex=False,
         measurable=operator.measure is not None or not penalized,
+        pins_scale=not shrinks,
     )
 
 

@@ -15,10 +15,10 @@ from .quadratic import cost_change, dominating_diagonal
 from .rule import Rule
 from .terms import Terms
 
-_STEPS = 20
-_COUPLING = 0.5
+_STEPS = 8
+_COUPLING = 0.25
 """ADMM's parameter, as a multiple of the loss's curvature."""
-_RESIDUAL = 1e-3
+_RESIDUAL = 1e-2
 """The squared residual at which ADMM stops, relative to the squared distance that it has come."""
 
 
