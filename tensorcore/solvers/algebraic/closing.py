@@ -16,9 +16,14 @@ from .settings import ConditionError
 from .subspaces import GRAM_ROUNDING
 
 
+def full(factors: Sequence[Array]) -> Array:
+    shape = [lines.shape[1] for lines in factors]
+    cut = balanced_cut(shape)
+    return (outer_lines(factors[:cut]).T @ outer_lines(factors[cut:])).reshape(shape)
+
+
 def residual(tensor: Array, mask: Array, factors: Sequence[Array]) -> Array:
-    cut = balanced_cut(tensor.shape)
-    model = (outer_lines(factors[:cut]).T @ outer_lines(factors[cut:])).reshape(tensor.shape)
+    model = full(factors)
     np.subtract(tensor, model, out=model)
     return model if mask.size == 1 else np.multiply(model, mask, out=model)
 

@@ -50,7 +50,7 @@ class Sampled:
         return [self.tensor.shape[mode] for role in roles for mode in self.grouping[role]]
 
     def unmixing_cost(self) -> float:
-        passes = 8 * self.tensor.size * min(self.length, self.rank + 10)
+        passes: float = 8 * self.tensor.size * min(self.length, self.rank + 10)
         return passes + self.rank * completion_cost(*self.fibres.shape)
 
     def from_minors(self, rng: np.random.Generator) -> Factors:

@@ -15,7 +15,8 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ...algebra.arrays import Factors, outer_lines
+from ...algebra.arrays import Factors
+from .closing import full
 from .compound import compound_cost, compound_factors, compound_obstacle
 from .settings import ConditionError
 from .subspaces import null_lines, remaining_factor
@@ -78,8 +79,7 @@ def koszul_factors(core: Array, rank: int, rng: np.random.Generator) -> Factors:
 def _generic_flattening(shape: tuple[int, ...], rank: int) -> Flattening:
     """The first that works on a random tensor: counts promise too much, and noise hides that."""
     rng = np.random.default_rng(0)
-    factors = [rng.standard_normal((rank, size)) for size in shape]
-    tensor = (factors[0].T @ outer_lines(factors[1:])).reshape(shape)
+    tensor = full([rng.standard_normal((rank, size)) for size in shape])
     for option in [option for option in flattenings(shape, rank) if option.side <= MAX_SIDE][:4]:
         try:
             _rank_one_span(tensor[: option.dimensions], rank, option.degree)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorcore_backends import Array
 
 from .pencil import Grouping
-from .subspaces import merge
+from .subspaces import merge, merged_lengths
 
 _GROUPINGS_TRIED = 12
 
@@ -39,7 +39,7 @@ def whole_fibres(
     shares = {along: fibres.mean() for along, fibres in whole.items()}
 
     def promise(grouping: Grouping) -> tuple[float, int, int]:
-        rows, columns, length = (np.prod([shape[mode] for mode in group]) for group in grouping)
+        rows, columns, length = merged_lengths(shape, grouping)
         return shares[grouping[2]], length, min(rows, columns)
 
     # Rows and columns play the same part.

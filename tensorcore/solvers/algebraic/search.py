@@ -132,7 +132,7 @@ class _Problem:
             yield from self._complete_routes()
         else:
             if min(self.mask.shape) > 1:
-                yield "entries are missing other than in whole fibres, and too few fibres are whole"
+                yield "entries are missing other than in whole fibres, so only intact fibres count"
             for view in self.views:
                 yield from fibre_routes(view, self.settings)
 
