@@ -92,7 +92,9 @@ def _gap(factors: Factors, mask: Array) -> str | None:
         return f"{parameters} parameters exceed the {entries} observed entries"
     for mode in range(mask.ndim):
         # Gram matrices only raise the suspicion, as they blur what lies below √eps.
-        for row in np.flatnonzero(firmness(row_grams(mask, factors, mode)) == 0)[:10]:
+        for row in np.flatnonzero(firmness(row_grams(mask, factors, mode), factors, mode) == 0)[
+            :10
+        ]:
             where = np.nonzero(np.broadcast_to(mask, shape).take(row, mode))
             others = factors[:mode] + factors[mode + 1 :]
             design = product([lines[:, at] for lines, at in zip(others, where, strict=True)])

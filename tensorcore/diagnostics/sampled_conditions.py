@@ -8,7 +8,9 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, outer_lines
+from ..solvers.algebraic import ConditionError
 from ..solvers.algebraic.closing import firmness, full, row_grams
+from ..solvers.algebraic.completion import split_part
 from ..solvers.algebraic.compound import Minors, compound_obstacle
 from ..solvers.algebraic.pattern import (
     count_squares,
@@ -40,9 +42,11 @@ def sampled_proofs(factors: Factors, mask: Array, tolerance: float) -> Iterator[
         blocks = observed_blocks(fibres)
         blocks.sort(key=lambda block: -prod(min(len(side), rank) for side in block))
         for rows, columns in blocks[:_BLOCKS_TRIED]:
-            proof = _block_proof((first[:, rows], second[:, columns], third), tolerance)
-            known = _rows_of_block(shape, grouping, rows, columns)
-            if proof and (unmixes or _grows(factors, mask, known)):
+            block = first[:, rows], second[:, columns], third
+            proof = _block_proof(block, tolerance)
+            if proof and (
+                unmixes or _grows(factors, mask, _rows_fixed(block, rows, columns, grouping, shape))
+            ):
                 yield f"a wholly observed subtensor is unique, and fixes the other rows: {proof}"
 
 
@@ -81,17 +85,18 @@ def _strongest_entry(factors: Factors, mask: Array) -> list[Array]:
     return [np.arange(size) == index for size, index in zip(sizes.shape, entry, strict=True)]
 
 
-def _rows_of_block(
-    shape: Sequence[int], grouping: Grouping, rows: Array, columns: Array
+def _rows_fixed(
+    block: Factors, rows: Array, columns: Array, grouping: Grouping, shape: Sequence[int]
 ) -> list[Array]:
-    """For each mode, rows that a unique block fixes: those of one cross of fibres within it."""
+    """For each mode, the rows that a unique block fixes."""
     known = [np.ones(size, bool) for size in shape]
-    for group, indices in zip(grouping, (rows, columns), strict=False):
-        positions = np.array(np.unravel_index(indices, [shape[mode] for mode in group]))
-        differs = positions != positions[:, :1]
-        for place, mode in enumerate(group):
-            on_cross = differs.sum(axis=0) == differs[place]
-            known[mode] = np.isin(np.arange(shape[mode]), positions[place, on_cross])
+    for part, positions, group in zip(block, (rows, columns), grouping, strict=False):
+        try:
+            found = split_part(part, positions, [shape[mode] for mode in group])
+        except ConditionError:
+            return [np.zeros(size, bool) for size in shape]
+        for mode, lines in zip(group, found, strict=True):
+            known[mode] = lines.any(axis=0)
     return known
 
 
@@ -101,5 +106,7 @@ def _grows(factors: Factors, mask: Array, known: list[Array]) -> bool:
     while count < (count := sum(int(rows.sum()) for rows in known)):
         for mode in range(mask.ndim):
             fixed = [lines * rows for lines, rows in zip(factors, known, strict=True)]
-            known[mode] = known[mode] | (firmness(row_grams(mask, fixed, mode)) > 1e-12)
+            known[mode] = known[mode] | (
+                firmness(row_grams(mask, fixed, mode), factors, mode) > 1e-12
+            )
     return all(rows.all() for rows in known)

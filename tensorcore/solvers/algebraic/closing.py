@@ -10,7 +10,7 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ...algebra import mttkrp
-from ...algebra.arrays import Factors, gram, outer_lines, tiny
+from ...algebra.arrays import Factors, gram, outer_lines, product_without, squared_norms, tiny
 from ...algebra.dimension_tree import balanced_cut
 from .settings import ConditionError
 from .subspaces import GRAM_ROUNDING
@@ -40,9 +40,11 @@ def row_grams(mask: Array, factors: Sequence[Array], mode: int) -> Array:
     return mttkrp(mask.astype(factors[0].dtype), products, mode).reshape(-1, rank, rank)
 
 
-def firmness(grams: Array) -> Array:
+def firmness(grams: Array, factors: Sequence[Array], mode: int) -> Array:
     """From 0 to 1, how well each row's equations determine it. Rounding errors count as 0."""
-    scales = (grams.diagonal(axis1=1, axis2=2).real.max(axis=0) + tiny(grams)) ** -0.5
+    complete = product_without([squared_norms(lines) for lines in factors], mode)
+    best = grams.diagonal(axis1=1, axis2=2).real.max(axis=0)
+    scales = (np.maximum(best, 1e-4 * complete) + tiny(grams)) ** -0.5
     smallest = np.linalg.eigvalsh(grams * np.outer(scales, scales))[:, 0]
     return np.where(smallest > GRAM_ROUNDING, smallest, 0)
 
@@ -53,17 +55,17 @@ def close(tensor: Array, mask: Array, estimate: Factors) -> Factors:
     _extend(tensor, mask, factors)
     for mode in range(tensor.ndim):
         grams = row_grams(mask, factors, mode)
-        if not firmness(grams).all():
+        if not firmness(grams, factors, mode).all():
             raise _undetermined(mask, mode)
         factors[mode] += _correction(tensor, mask, factors, mode, grams, slice(None))
     return tuple(factors)
 
 
 def _extend(tensor: Array, mask: Array, factors: list[Array]) -> None:
-    unknown = {m: ~lines.any(axis=0) for m, lines in enumerate(factors) if mask.shape[m] > 1}
-    while modes := [mode for mode, rows in unknown.items() if rows.any()]:
+    unknown = [~lines.any(axis=0) for lines in factors]
+    while modes := [mode for mode, rows in enumerate(unknown) if rows.any()]:
         grams = {mode: row_grams(mask, factors, mode) for mode in modes}
-        firm = {mode: firmness(grams[mode]) * unknown[mode] for mode in modes}
+        firm = {mode: firmness(grams[mode], factors, mode) * unknown[mode] for mode in modes}
         mode = max(modes, key=lambda mode: firm[mode].max())
         if not firm[mode].any():
             raise _undetermined(mask, mode)
@@ -85,11 +87,11 @@ def _correction(
 
 
 def _undetermined(mask: Array, mode: int) -> ConditionError:
-    if mask.shape[mode] == 1:
+    if mask.size == 1:
         return ConditionError(
             f"the factor of mode {mode} is not determined: the components are linearly dependent"
         )
     return ConditionError(
-        f"the observed entries of a slice in mode {mode} are too few, or too poorly connected to "
-        "the rest, to determine its row of the factor"
+        f"the completion is ambiguous: a slice in mode {mode} has too few observed entries, or is "
+        "disconnected from the rest once the entries in which a component vanishes are left out"
     )

@@ -6,6 +6,7 @@ b is its null vector. Every entry has a say, so noise averages out instead of ad
 """
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from tensorcore_backends import Array
 from ...algebra.arrays import Factors, epsilon, squared_norms, tiny
 from .pattern import largest_component
 from .pencil import split_rank_one
-from .subspaces import gram_null_lines
+from .subspaces import ROUNDING, gram_null_lines
 
 _MAX_COLUMNS = 400
+_NEGLIGIBLE = 1e-8
 _AMBIGUOUS = (
-    "the rank-1 completion is ambiguous: the pattern is disconnected once the fibres in which a "
-    "component vanishes are left out"
+    "the rank-1 completion is ambiguous: the pattern is connected only through fibres in which a "
+    "component nearly vanishes"
 )
 
 
@@ -29,36 +31,63 @@ def completion_cost(rows: int, columns: int) -> float:
 
 
 def split_observed(lines: Array, observed: Array, lengths: Sequence[int]) -> Factors:
-    """`split_rank_one` from the observed positions alone. Rows out of reach are left zero."""
+    """`split_rank_one` from the observed positions alone.
+
+    A row that they do not determine in every line is left zero in all.
+    """
     if len(lengths) == 1 or observed.all():
         return split_rank_one(lines * observed, lengths)
-    matrices, edges = lines.reshape(len(lines), lengths[0], -1), observed.reshape(lengths[0], -1)
-    if len(edges) >= edges.shape[1]:
-        first, rest = _complete_matrices(matrices, edges)
+    terms = [_split_line(np.where(observed, line, np.nan), lengths) for line in lines]
+    factors = map(np.array, zip(*terms, strict=True))
+    return tuple(np.where(np.isnan(factor).any(axis=0), 0, factor) for factor in factors)
+
+
+def split_part(part: Array, positions: Array, lengths: Sequence[int]) -> Factors:
+    """`split_observed` for lines of which only the given positions are at hand."""
+    lines = np.zeros((len(part), prod(lengths)), part.dtype)
+    lines[:, positions] = part
+    return split_observed(lines, np.isin(np.arange(lines.shape[1]), positions), lengths)
+
+
+def _split_line(line: Array, lengths: Sequence[int]) -> Factors:
+    """Here and below, NaN stands for what is unknown."""
+    if len(lengths) == 1:
+        return (line,)
+    matrix = line.reshape(lengths[0], -1)
+    if len(matrix) >= matrix.shape[1]:
+        first, rest = _complete(matrix)
     else:
-        rest, first = _complete_matrices(matrices.mT, edges.T)
-    return first, *split_observed(rest, rest.any(axis=0), lengths[1:])
+        rest, first = _complete(matrix.T)
+    return first, *_split_line(rest, lengths[1:])
 
 
-def _complete_matrices(matrices: Array, edges: Array) -> tuple[Array, Array]:
-    """Left and right vectors, on a connected part of the graph that is small enough for `eigh`."""
-    fullest = np.argsort(-edges.sum(axis=0), kind="stable")[:_MAX_COLUMNS]
-    rows, kept = largest_component(edges[:, fullest])
-    part = np.ix_(rows, fullest[kept])
-    left, right = (np.zeros((len(matrices), size), matrices.dtype) for size in edges.shape)
-    mask = edges[part].astype(float)
-    for component, matrix in enumerate(matrices):
-        entries = matrix[part] * mask
-        vector = _right_vector(entries, mask)
-        right[component, fullest[kept]] = vector
-        left[component, rows] = entries @ vector.conj() / (mask @ abs(vector) ** 2 + tiny(mask))
-    return left, right
+def _complete(matrix: Array) -> tuple[Array, Array]:
+    """Left and right vectors, from a connected part that is small enough for `eigh`."""
+    mask = ~np.isnan(matrix)
+    entries = np.where(mask, matrix, 0)
+    # A zero does not tell whether its row or its column vanishes, so it links nothing.
+    links = abs(entries) > _NEGLIGIBLE * abs(entries).max()
+    links[:, np.argsort(-links.sum(axis=0), kind="stable")[_MAX_COLUMNS:]] = False
+    rows, columns = largest_component(links)
+    right = np.zeros(len(columns), matrix.dtype)
+    if rows.any():
+        right[columns] = _right_vector(entries[rows][:, columns], mask[rows][:, columns])
+    left = _partner(entries, mask, right)
+    return left, _partner(entries.T, mask.T, np.nan_to_num(left))
+
+
+def _partner(entries: Array, mask: Array, right: Array) -> Array:
+    """The left vector that goes best with a right one, which is zero where unknown."""
+    energies = mask @ abs(right) ** 2
+    reached = energies > (_NEGLIGIBLE * abs(right).max()) ** 2
+    left = np.where(reached, entries @ right.conj() / (energies + tiny(right)), np.nan)
+    return np.where(abs(left) < ROUNDING * abs(left).max(initial=0, where=reached), 0, left)
 
 
 def _right_vector(entries: Array, mask: Array) -> Array:
     # A row with one entry says nothing about the right vector.
     linking = mask.sum(axis=1) > 1
-    entries, mask = entries[linking], mask[linking]
+    entries, mask = entries[linking], mask[linking].astype(float)
     energies = squared_norms(entries)
     degrees = energies @ mask
     # Unscaled, the smallest eigenvector of a noisy Laplacian would sit on the weakest column.

@@ -13,7 +13,7 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ...algebra.arrays import Factors
-from .completion import completion_cost, split_observed
+from .completion import completion_cost, split_observed, split_part
 from .compound import compound_cost, compound_obstacle, rank_one_mixtures
 from .pattern import count_squares, observed_blocks, whole_fibres
 from .pencil import Grouping, split_rank_one
@@ -77,18 +77,14 @@ class Sampled:
         if np.linalg.matrix_rank(third / norms, rtol=1e-6) == self.rank:
             return self._completed(self.cube @ np.linalg.pinv(third / norms), third / norms)
         # The fibres cannot be unmixed, so the closing solves must grow the block row by row.
-        factors = self._embedded(first, rows, 0) + self._embedded(second, columns, 1)
+        factors = split_part(first, rows, self.lengths(0))
+        factors += split_part(second, columns, self.lengths(1))
         return in_mode_order(factors + split_rank_one(third, self.lengths(2)), self.grouping)
 
     def _completed(self, unmixed: Array, third: Array) -> Factors:
         lines = unmixed.reshape(-1, self.rank).T
         factors = split_observed(lines, self.fibres.ravel(), self.lengths(0, 1))
         return in_mode_order(factors + split_rank_one(third, self.lengths(2)), self.grouping)
-
-    def _embedded(self, part: Array, indices: Array, role: int) -> Factors:
-        lines = np.zeros((self.rank, self.fibres.shape[role]), part.dtype)
-        lines[:, indices] = part
-        return split_observed(lines, lines.any(axis=0), self.lengths(role))
 
 
 def sampled_views(tensor: Array, mask: Array, rank: int, settings: Algebraic) -> list[Sampled]:
