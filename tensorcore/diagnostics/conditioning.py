@@ -18,7 +18,10 @@ from .hosting import has_zero_term, shortest, unit_factors
 
 _MAX_DENSE = 1500
 _MAX_EXPLICIT_ENTRIES = 1e7
-_LANCZOS_OPERATIONS = 1e11
+_MAX_STEPS = 5000
+_WINDOW = 30
+"""The steps over which the eigenvalue must have settled."""
+_FLOOR = 1e-14
 _TRUSTED = 1e-8
 """Eigenvalues above this keep half their digits."""
 
@@ -38,7 +41,7 @@ def condition_number(model: CP) -> float:
     if count_parameters(shape, rank) > prod(shape) or has_zero_term(lines):
         return inf
     terracini = _Terracini(lines)
-    smallest, floor = terracini.smallest_eigenvalue(), 1e-14
+    smallest, floor = terracini.smallest_eigenvalue(), _FLOOR
     if smallest < _TRUSTED and prod(shape) * terracini.size <= _MAX_EXPLICIT_ENTRIES:
         smallest, floor = terracini.smallest_singular_value() ** 2, 1e-29
     return max(float(smallest**-0.5), 1.0) if smallest > floor else inf
@@ -82,30 +85,36 @@ class _Terracini:
 
     def smallest_eigenvalue(self) -> float:
         if self.size > _MAX_DENSE:
-            return self._by_lanczos()
+            return self._by_iteration()
         return float(np.linalg.eigvalsh(self.apply_gram(np.eye(self.size)))[0])
 
-    def _by_lanczos(self) -> float:
-        from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+    def _precondition(self, vectors: Array, inverses: list[Array]) -> Array:
+        parts = [
+            inverse @ part for inverse, part in zip(inverses, self._split(vectors), strict=True)
+        ]
+        return self._tangent(np.concatenate(parts, axis=2).reshape(vectors.shape))
 
-        # ARPACK's tolerance is relative to the eigenvalue, which the shift keeps away from zero.
-        shift, width = 1e-6, 80
-
-        def shifted(vector: Array) -> Array:
-            return self.apply_gram(vector.reshape(1, -1))[0] + shift * vector.ravel()
-
-        operator = LinearOperator(shape=(self.size,) * 2, matvec=shifted, dtype=self.lines[0].dtype)
-        start = np.random.default_rng(0).standard_normal(self.size)
-        step = self.size * (6 * self.rank + 8 * width)
-        restarts = int(np.clip(_LANCZOS_OPERATIONS / (width * step), 5, 300))
-        try:
-            values = eigsh(operator, 1, which="SA", v0=start, ncv=width, maxiter=restarts, tol=1e-6)
-        except ArpackNoConvergence as error:
-            raise ValueError(
-                f"model is too ill-conditioned for its size ({self.size} parameters in its core): "
-                "the search for its condition number reached its limit; try fewer components"
-            ) from error
-        return float(values[0][0] - shift)
+    def _by_iteration(self) -> float:
+        """Locally optimal conjugate gradients, preconditioned by the modes' own blocks."""
+        ridge = 1e-12 * np.eye(self.rank)
+        modes = range(len(self.lines))
+        inverses = [np.linalg.inv(product_without(self.grams, mode) + ridge) for mode in modes]
+        space = self._tangent(np.random.default_rng(0).standard_normal((2, self.size)))
+        history = []
+        for _ in range(_MAX_STEPS):
+            space = np.linalg.qr(space.T).Q.T
+            images = self.apply_gram(space)
+            values, mixtures = np.linalg.eigh(space.conj() @ images.T)
+            best = mixtures[:, 0]
+            history.append(float(values[0]))
+            if len(history) > _WINDOW and history[-_WINDOW] < (1 + 1e-7) * values[0] + _FLOOR / 10:
+                return history[-1]
+            step = self._precondition((best @ (images - values[0] * space))[None], inverses)
+            space = np.vstack([best @ space, step, best[1:] @ space[1:]])
+        raise ValueError(
+            f"model is too ill-conditioned for its size ({self.size} parameters in its core): its "
+            f"condition number exceeds {abs(history[-1]) ** -0.5:.3g}, where the search ended"
+        )
 
     def smallest_singular_value(self) -> float:
         """From the matrix itself, which keeps the digits that its Gram matrix loses."""
