@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+from contextlib import suppress
 from itertools import permutations
 
 import numpy as np
@@ -140,6 +141,20 @@ def test_structured_factors():
         assert similarity(fit(outer_sum(factors), factors[0].shape[1]).factors, factors) > 1 - 1e-9
 
 
+@pytest.mark.filterwarnings("ignore::tensorcore.DegeneracyWarning")
+def test_sparse_factors_are_completed_rightly_or_refused():
+    completed = 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        factors = [draw(rng, (size, 3)) * (rng.random((size, 3)) > 0.25) for size in (4, 4, 5, 5)]
+        tensor = outer_sum(factors)
+        data = sample(tensor, 0.3, seed)
+        with suppress(ConditionError):
+            assert true_error(tensor, fit(data, 3)) < 1e-8
+            completed += 1
+    assert completed > 100
+
+
 def test_components_of_very_different_sizes():
     tensor, factors = planted((8, 8, 8), 5, weights=np.geomspace(1, 1e-8, 5))
     assert similarity(fit(tensor, 5).factors, factors) > 1 - 1e-9
@@ -187,6 +202,13 @@ def _joined_by_a_zero():
     return hide(outer_sum(factors), fibres)
 
 
+def _one_empty_pattern():
+    """The only observed 2×2 pattern lies on a row of zeros."""
+    _, factors = planted((3, 3, 4), 2)
+    factors[0][0] = 0
+    return hide(outer_sum(factors), np.array([[1, 1, 0], [1, 1, 1], [0, 0, 1]]) > 0)
+
+
 def _proportional():
     _, factors = planted((6, 6, 6), 3)
     factors[2][:, 1] = 2 * factors[2][:, 0]
@@ -219,6 +241,7 @@ def _padded(*slices):
         (hide(planted((8, 8, 5), 3)[0], np.eye(8) + np.eye(8, k=1) > 0), 3, "too few observed 2×2"),
         (_two_blocks(), 3, "pattern is disconnected"),
         (_joined_by_a_zero(), 3, "completion is ambiguous"),
+        (_one_empty_pattern(), 2, "too few observed 2×2"),
         (_proportional(), 3, "proportional|rank-deficient"),
         (_scattered(), 3, "other than in whole fibres"),
         (_short_slice(), 4, "too few"),

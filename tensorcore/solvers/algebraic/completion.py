@@ -38,8 +38,7 @@ def split_observed(lines: Array, observed: Array, lengths: Sequence[int]) -> Fac
     if len(lengths) == 1 or observed.all():
         return split_rank_one(lines * observed, lengths)
     terms = [_split_line(np.where(observed, line, np.nan), lengths) for line in lines]
-    factors = map(np.array, zip(*terms, strict=True))
-    return tuple(np.where(np.isnan(factor).any(axis=0), 0, factor) for factor in factors)
+    return tuple(_known_to_all(np.array(factor)) for factor in zip(*terms, strict=True))
 
 
 def split_part(part: Array, positions: Array, lengths: Sequence[int]) -> Factors:
@@ -47,6 +46,13 @@ def split_part(part: Array, positions: Array, lengths: Sequence[int]) -> Factors
     lines = np.zeros((len(part), prod(lengths)), part.dtype)
     lines[:, positions] = part
     return split_observed(lines, np.isin(np.arange(lines.shape[1]), positions), lengths)
+
+
+def _known_to_all(lines: Array) -> Array:
+    """Zero in the rows where any line is NaN, and in lines of which only rounding errors remain."""
+    kept = np.where(np.isnan(lines).any(axis=0), 0, lines)
+    remains = squared_norms(kept) > _NEGLIGIBLE**2 * squared_norms(np.nan_to_num(lines))
+    return kept * remains[:, None]
 
 
 def _split_line(line: Array, lengths: Sequence[int]) -> Factors:

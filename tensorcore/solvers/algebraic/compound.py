@@ -66,7 +66,7 @@ def _pair_limit(rows: int, rank: int) -> int:
 
 
 class Minors:
-    """P for a (rows, columns, rank) basis. It acts on the upper triangles of symmetric matrices."""
+    """P for a (rows, columns, rank) basis of unit matrices. It acts on packed upper triangles."""
 
     def __init__(self, basis: Array, fibres: Array, rng: np.random.Generator) -> None:
         if len(fibres) > fibres.shape[1]:
@@ -76,6 +76,7 @@ class Minors:
         # These make the packed coordinates orthonormal.
         self.weights = np.where(self.upper[0] == self.upper[1], 0.5, 0.5**0.5)
         self.pairs = self._row_pairs(rng)
+        self.scale = 1.0
 
     def _row_pairs(self, rng: np.random.Generator) -> Array:
         """The pairs that hold a 2×2 pattern or, of very many, a sample that favours the strong."""
@@ -106,7 +107,8 @@ class Minors:
             )
             total += np.vstack([xx, -xy]).T @ np.vstack([yy, yx])
             scale += xx[:, :: rank + 1].real.sum(axis=1) @ yy[:, :: rank + 1].real.sum(axis=1)
-        self.scale = scale / size or 1.0
+        # The floor keeps patterns that hold nothing but rounding errors from being scaled up.
+        self.scale = max(scale / size, 1e-12)
         half = self.pack(total.reshape((rank,) * 4).swapaxes(1, 2))
         return self.pack(half.transpose(2, 0, 1)).T / self.scale
 

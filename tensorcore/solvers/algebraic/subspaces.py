@@ -18,6 +18,8 @@ GRAM_ROUNDING = 1e-14
 SINGLE_ROUNDING = 1e-6
 """A share that data which have been through single precision do not exceed."""
 
+_DEPENDENT = 1e-10
+"""`ROUNDING` for matrices that earlier steps have computed, and whose errors have grown."""
 _OVERSAMPLING = 10
 
 
@@ -77,9 +79,10 @@ def null_lines(matrix: Array, count: int, ambiguity: str) -> Array:
     """The `count` orthonormal lines x that `matrix @ x` shrinks most. More of them are an error."""
     width = matrix.shape[1]
     _, values, right = np.linalg.svd(matrix, full_matrices=len(matrix) < width)
-    if numerical_rank(values, width - count) < width - count:
+    rank = width - count
+    if numerical_rank(values, rank) < rank or values[rank - 1] < _DEPENDENT * values[0]:
         raise ConditionError(ambiguity)
-    return right[width - count :].conj()
+    return right[rank:].conj()
 
 
 def gram_null_lines(
@@ -104,4 +107,8 @@ def gram_null_lines(
 
 def remaining_factor(cube: Array, first: Array, second: Array) -> Array:
     """The third factor of a complete tensor, by least squares."""
-    return np.linalg.lstsq(outer_lines([first, second]).T, cube.reshape(-1, cube.shape[2]))[0]
+    products = outer_lines([first, second]).T
+    lines, _, rank, _ = np.linalg.lstsq(products, cube.reshape(-1, cube.shape[2]), _DEPENDENT)
+    if rank < len(first):
+        raise ConditionError("a factor is not determined: the components are linearly dependent")
+    return lines
