@@ -102,11 +102,12 @@ def _rows_fixed(
 
 def _grows(factors: Factors, mask: Array, known: list[Array]) -> bool:
     """Whether linear equations lead from the known rows to all the others."""
-    count = -1
-    while count < (count := sum(int(rows.sum()) for rows in known)):
+    while not all(rows.all() for rows in known):
+        before = sum(map(np.count_nonzero, known))
         for mode in range(mask.ndim):
             fixed = [lines * rows for lines, rows in zip(factors, known, strict=True)]
-            known[mode] = known[mode] | (
-                firmness(row_grams(mask, fixed, mode), factors, mode) > 1e-12
-            )
-    return all(rows.all() for rows in known)
+            firm = firmness(row_grams(mask, fixed, mode), factors, mode)
+            known[mode] = known[mode] | (firm > 1e-12)
+        if sum(map(np.count_nonzero, known)) == before:
+            return False
+    return True
