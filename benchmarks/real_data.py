@@ -1,5 +1,6 @@
-"""Real tensors for the benchmarks. Those from the shared folder raise OSError where it is absent."""
+"""Real tensors for the benchmarks."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,15 @@ from scipy.io import loadmat
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 DORRIT_OUTLIERS = [1, 2, 4, 9]
+
+
+def available(cases):
+    """Each (name, loader, setting) with its data loaded, leaving out those that cannot be had."""
+    for name, loader, setting in cases:
+        try:
+            yield name, loader(), setting
+        except OSError as error:
+            print(f"skipping {name}: {error}", file=sys.stderr)
 
 
 def amino():

@@ -2,7 +2,7 @@
 
 from tensorcore_backends import available_backends
 
-from . import constraints, solvers
+from . import constraints, diagnostics, solvers
 from .algebra import (
     contract,
     fold,
@@ -32,6 +32,7 @@ __all__ = [
     "constraints",
     "contract",
     "cpd",
+    "diagnostics",
     "fold",
     "khatri_rao",
     "kron",

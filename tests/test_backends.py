@@ -241,8 +241,8 @@ def test_blas_gets_its_threads_back():
 
     with threadpool_limits(2, "blas"):
         before = counts()
-        with HOST.single_threaded():
-            with HOST.single_threaded():
+        with HOST.fitting():
+            with HOST.fitting():
                 assert 1 in counts()
             assert 1 in counts()
         assert counts() == before

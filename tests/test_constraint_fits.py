@@ -101,7 +101,7 @@ def test_a_bound_cannot_be_escaped_by_rescaling():
 def test_a_degenerate_fit_is_tamed(constraints):
     tensor = np.zeros((2, 2, 2))
     tensor[0, 0, 1] = tensor[0, 1, 0] = tensor[1, 0, 0] = 1
-    model = tc.cpd(tensor, 2, constraints=constraints, init="random")
+    model = tc.cpd(tensor, 2, constraints=constraints)
     assert model.report.converged
     assert model.weights.max() < 4
 

@@ -2,23 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .host_threads import HostThreads
 from .protocol import Array, Backend, Precision
-from .shared_setting import SharedSetting
 
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_ONE_THREAD = SharedSetting(lambda _: _thread_pools().limit(limits=1))
+_THREADS = HostThreads()
 
 
 def _nan_where_singular(routine: Callable[..., Array], matrices: Array, *rhs: Array) -> Array:
@@ -30,9 +21,37 @@ def _nan_where_singular(routine: Callable[..., Array], matrices: Array, *rhs: Ar
         return np.where(singular, np.nan, routine(regular, *rhs))
 
 
+class _LeanNamespace:
+    """NumPy, past the Python wrappers that cost more than a small array's arithmetic."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(np, name))
+        return getattr(np, name)
+
+    @staticmethod
+    def reshape(array: Array, shape: tuple[int, ...]) -> Array:
+        return array.reshape(shape)
+
+    @staticmethod
+    def permute_dims(array: Array, axes: tuple[int, ...]) -> Array:
+        return array.transpose(axes)
+
+    @staticmethod
+    def take(array: Array, indices: Array, axis: int | None = None) -> Array:
+        return array.take(indices, axis)
+
+    @staticmethod
+    def sum(array: Array, axis: Any = None, **options: Any) -> Array:
+        return np.add.reduce(array, axis, **options)
+
+    @staticmethod
+    def all(array: Array, axis: Any = None, **options: Any) -> Array:
+        return np.logical_and.reduce(array, axis, **options)
+
+
 class NumpyBackend(Backend):
     name = "numpy"
-    xp = np
+    xp = _LeanNamespace()
 
     def owns(self, array: object) -> bool:
         return isinstance(array, (np.ndarray, np.generic))
@@ -45,6 +64,12 @@ class NumpyBackend(Backend):
 
     def strides(self, array: Array) -> tuple[int, ...]:
         return tuple(array.strides)
+
+    def inner(self, left: Array, right: Array) -> Array:
+        return np.vecdot(left, right) if left.size < 2**20 else _THREADS.vecdot(left, right)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        return _THREADS.matmul(left, right)
 
     def contiguous(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
@@ -64,6 +89,6 @@ class NumpyBackend(Backend):
         # A trial step may overflow; solvers see that in its objective and reject it.
         return np.errstate(all="ignore")
 
-    def single_threaded(self) -> AbstractContextManager[None]:
-        """Keep BLAS workers asleep: once woken they spin, and starve another library's threads."""
-        return _ONE_THREAD.hold()
+    def fitting(self) -> AbstractContextManager[None]:
+        """A context for a long run of small and large products (see `host_threads`)."""
+        return _THREADS.hold()

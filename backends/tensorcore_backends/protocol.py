@@ -75,6 +75,10 @@ class Backend(ABC):
         """Σ conj(left)·right along the last axis, without a temporary of the operands' size."""
         return self.xp.vecdot(left, right)
 
+    def matmul(self, left: Array, right: Array) -> Array:
+        """`left @ right` for stacks of matrices that may be large."""
+        return left @ right
+
     def solve(self, matrices: Array, rhs: Array) -> Array:
         """Solve (…, n, n) systems for (…, n, k) right-hand sides with equal leading axes.
 

@@ -5,10 +5,12 @@ contiguous line per component.
 """
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
 from operator import mul
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from tensorcore_backends import Array, backend_of, map_arrays, namespace
 
@@ -18,38 +20,51 @@ Factors = tuple[Array, ...]
 DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
-@cache
-def _traits(xp: Any, dtype: Any) -> tuple[str, float, float]:
-    name = next(name for name in DTYPES if dtype == getattr(xp, name))
-    limits = xp.finfo(dtype)
-    return name, float(limits.eps), float(limits.smallest_normal)
+class _Precision(NamedTuple):
+    name: str
+    complex_: bool
+    epsilon: float
+    tiny: float
+
+
+_precisions: dict[tuple[type, Any], _Precision] = {}
+
+
+def _precision(array: Array) -> _Precision:
+    key = type(array), array.dtype
+    if (known := _precisions.get(key)) is None:
+        xp = namespace(array)
+        name = next(name for name in DTYPES if array.dtype == getattr(xp, name))
+        limits = np.finfo(name)
+        eps, smallest = float(limits.eps), float(limits.smallest_normal)
+        known = _precisions[key] = _Precision(name, name.startswith("complex"), eps, smallest / eps)
+    return known
 
 
 def dtype_name(array: Array) -> str:
     """Which of `DTYPES` the array has."""
-    return _traits(namespace(array), array.dtype)[0]
+    return _precision(array).name
 
 
 def is_complex(array: Array) -> bool:
-    return dtype_name(array)[0] == "c"
+    return _precision(array).complex_
 
 
 def epsilon(array: Array) -> float:
-    return _traits(namespace(array), array.dtype)[1]
+    return _precision(array).epsilon
 
 
 def tiny(array: Array) -> float:
     """A guard against division by zero: far below any data, far enough above underflow."""
-    _, eps, smallest = _traits(namespace(array), array.dtype)
-    return smallest / eps
+    return _precision(array).tiny
 
 
 def conj(array: Array) -> Array:
-    return namespace(array).conj(array) if is_complex(array) else array
+    return namespace(array).conj(array) if _precision(array).complex_ else array
 
 
 def real(array: Array) -> Array:
-    return namespace(array).real(array) if is_complex(array) else array
+    return namespace(array).real(array) if _precision(array).complex_ else array
 
 
 def adjoint(matrices: Array) -> Array:
@@ -62,7 +77,14 @@ def like(array: Array) -> dict[str, Any]:
 
 
 def identity(size: int, template: Array) -> Array:
+    if type(template) is np.ndarray and size <= 256:
+        return _host_identity(size, template.dtype)
     return namespace(template).eye(size, **like(template))
+
+
+@lru_cache(maxsize=32)
+def _host_identity(size: int, dtype: Any) -> Array:
+    return np.broadcast_to(np.eye(size, dtype=dtype), (size, size))  # read-only, as it is shared
 
 
 def at_least(array: Array, floor: Array | float) -> Array:
@@ -72,6 +94,14 @@ def at_least(array: Array, floor: Array | float) -> Array:
 def squared_norms(array: Array) -> Array:
     """Σ|x|² along the last axis."""
     return real(backend_of(array).inner(array, array))
+
+
+def unit_lines(lines: Array) -> Array:
+    """Each line at norm 1, however large or small it was. Zero lines stay zero."""
+    xp = namespace(lines)
+    peaks = xp.max(xp.abs(lines), axis=-1, keepdims=True)
+    level = lines / xp.where(peaks > 0, peaks, 1.0)
+    return level / xp.sqrt(at_least(squared_norms(level), 1.0))[..., None]
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -108,6 +138,11 @@ def split_rows(joined: Array, templates: Sequence[Array]) -> Factors:
     """Undo the joining of arrays like `templates` along their last axis."""
     edges = accumulate((template.shape[-1] for template in templates), initial=0)
     return tuple(joined[..., start:stop] for start, stop in pairwise(edges))
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """`left @ right` where an operand may be about as large as the data."""
+    return backend_of(left).matmul(left, right)
 
 
 def gram(factor: Array) -> Array:

@@ -51,10 +51,14 @@ class NormalEquations(NamedTuple):
     def minimize(self, factor: Array) -> Array:
         """The least-squares solution. Where it is not unique, one close to `factor`."""
         descent = self.descent(factor)
-        if self.shared:
-            return factor + self.inverse()(descent)
-        step = backend_of(descent).solve(self._damped(0.0), descent.mT[..., None])
-        return factor + step[..., 0].mT
+        backend, (_, rank, rows) = backend_of(descent), factor.shape
+        if not self.shared:
+            return factor + backend.solve(self._damped(0.0), descent.mT[..., None])[..., 0].mT
+        # LAPACK's triangular solves are slow for many right-hand sides; a product is not.
+        matrices = damped(self.gram[..., 0])
+        if rows > rank:
+            return factor + backend.invert(matrices) @ descent
+        return factor + backend.solve(matrices, descent)
 
     def _damped(self, shift: Array | float) -> Array:
         """(members, rows or 1, rank, rank) matrices that are safely positive definite."""
@@ -65,7 +69,7 @@ class NormalEquations(NamedTuple):
 def damped(matrices: Array, shift: Array | float = 0.0) -> Array:
     """Positive semidefinite matrices plus `shift`·I, made definite by a rounding-level raise."""
     unit = identity(matrices.shape[-1], matrices)
-    return matrices * (1 + 4 * unit.shape[0] * epsilon(unit) * unit) + (tiny(unit) + shift) * unit
+    return matrices + (4 * unit.shape[0] * epsilon(unit) * matrices + (tiny(unit) + shift)) * unit
 
 
 def multiply_rows(matrices: Array, factor: Array) -> Array:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tensorcore_backends import Array, backend_of, namespace
 
+from .arrays import matmul
+
 
 class Stored(NamedTuple):
     """A row-major array, and the mode that each of its axes stands for.
@@ -37,7 +39,8 @@ class Stored(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """The sizes in mode order."""
-        return tuple(length for _, length in sorted(zip(self.axes, self.lengths, strict=True)))
+        lengths = self.lengths
+        return tuple([lengths[self.axes.index(mode)] for mode in range(len(lengths))])
 
     @property
     def members(self) -> int:
@@ -82,7 +85,7 @@ class Stored(NamedTuple):
         axis = axes.index(mode)
         lengths[axis] = matrices.shape[1]
         if view.shape[1] > 1 and view.shape[3] > 1:
-            values = matrices[:, None, ...] @ view
+            values = matmul(matrices[:, None, ...], view)
         else:
             # The new axis goes first: BLAS is up to twice as fast with the short side leading.
             values = left_multiply(matrices, _fibres(view))
@@ -119,10 +122,10 @@ def _fibres(view: Array) -> Array:
 def left_multiply(matrices: Array, operand: Array) -> Array:
     """`matrices @ operand` for stacks; an operand that all members share is read only once."""
     if operand.shape[0] > 1:
-        return matrices @ operand
+        return matmul(matrices, operand)
     xp = namespace(operand)
     members, lines, length = matrices.shape
-    stacked = xp.reshape(matrices, (members * lines, length)) @ operand[0, ...]
+    stacked = matmul(xp.reshape(matrices, (members * lines, length)), operand[0, ...])
     return xp.reshape(stacked, (members, lines, operand.shape[2]))
 
 
@@ -134,4 +137,4 @@ def spans(length: int, count: int) -> list[slice]:
 
 def block_count(entries: int) -> int:
     """Into how many blocks to cut work on so many entries: few enough to compile, yet small."""
-    return min(24, 1 + entries // 2**18)
+    return min(24, 1 + entries // 2**16)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorcore_backends import Array, namespace
 
-from .arrays import adjoint, conj, like
+from .arrays import adjoint, conj, like, matmul
 
 
 def orthonormal(lines: Array) -> Array:
@@ -13,12 +13,12 @@ def orthonormal(lines: Array) -> Array:
 
 
 def coordinates(matrix: Array, lines: Array) -> Array:
-    return conj(lines) @ matrix
+    return matmul(conj(lines), matrix)
 
 
 def _image(matrix: Array, mixtures: Array) -> Array:
     """Lines that combine the fibres of `matrix` by the conjugates of `mixtures`."""
-    return conj(mixtures) @ matrix.mT
+    return matmul(conj(mixtures), matrix.mT)
 
 
 def power_step(matrix: Array, lines: Array) -> Array:
@@ -48,9 +48,9 @@ def widened(matrix: Array, count: int) -> Array:
 def exact_lines(matrix: Array, count: int) -> Array:
     """The leading `count` lines, through the Gram matrix of the shorter side."""
     if matrix.shape[1] <= matrix.shape[2]:
-        return strongest(matrix @ adjoint(matrix), count)
+        return strongest(matmul(matrix, adjoint(matrix)), count)
     matrix = widened(matrix, count)
-    return orthonormal(_image(matrix, strongest(matrix.mT @ conj(matrix), count)))
+    return orthonormal(_image(matrix, strongest(matmul(matrix.mT, conj(matrix)), count)))
 
 
 def improved_lines(matrix: Array, lines: Array, depth: int) -> Array:

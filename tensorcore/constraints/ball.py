@@ -12,14 +12,6 @@ def norms(lines: Array) -> Array:
     return namespace(lines).sqrt(squared_norms(lines))[..., None]
 
 
-def unit_lines(lines: Array) -> Array:
-    """Each line at norm 1, however large or small it was. Zero lines stay zero."""
-    xp = namespace(lines)
-    peaks = xp.max(xp.abs(lines), axis=-1, keepdims=True)
-    level = lines / xp.where(peaks > 0, peaks, 1.0)
-    return level / at_least(norms(level), 1.0)
-
-
 def shrink(lines: Array) -> Array:
     """The nearest point in the ball. After a projection on a cone, it is the joint projection."""
     return lines / at_least(norms(lines), 1.0)

@@ -7,9 +7,8 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import adjoint, choose
+from ..algebra.arrays import adjoint, choose, unit_lines
 from ..algebra.equations import NormalEquations
-from .ball import unit_lines
 from .base import Structure, check_matrix
 from .elementary import Nonnegative, Ridge
 from .host import OnHost, in_double

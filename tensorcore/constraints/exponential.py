@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from .ball import unit_lines
+from ..algebra.arrays import unit_lines
 from .base import Structure
 from .curves import CurveRule
 from .elementary import Nonnegative, Ridge

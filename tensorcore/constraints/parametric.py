@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from .ball import unit_lines
+from ..algebra.arrays import unit_lines
 from .base import Structure, check_callable, checked_result, host_copy
 from .curves import CurveRule
 from .elementary import Nonnegative, Ridge

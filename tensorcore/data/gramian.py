@@ -6,6 +6,9 @@ about order·rank² unknowns whatever the tensor's size, and all modes fit in on
 """
 
 from collections.abc import Sequence
+from functools import partial
+from math import prod
+from operator import matmul
 from typing import NamedTuple
 
 from tensorcore_backends import Array, backend_of, namespace
@@ -22,6 +25,8 @@ from ..algebra.arrays import (
 from ..algebra.krylov import conjugate_gradient
 from ..algebra.subspace import widened
 
+DIRECT = 110
+"""Up to so many unknowns, factorizing is faster than iterating."""
 TOLERANCE = 1e-2
 """How far conjugate gradients shrink the residual. The next step corrects the rest."""
 
@@ -62,12 +67,14 @@ class Gramian(NamedTuple):
         return cls(bases, coordinates, blocks, shift, backend.invert(blocks), couplings)
 
     def solve(self, descents: Factors, limit: int) -> Factors:
-        """The step for these right-hand sides, by block-preconditioned conjugate gradients."""
+        """The step for these right-hand sides, with at most `limit` conjugate gradients."""
         spanned = list(zip(descents, self.bases, strict=True))
         inside = _stack([g if basis is None else g @ conj(basis) for g, basis in spanned])
-        coupled = conjugate_gradient(
-            self._apply, lambda residual: self.inverses @ residual, inside, limit, TOLERANCE
-        )
+        if prod(inside.shape[1:]) <= DIRECT:
+            coupled = self._solve_directly(inside)
+        else:
+            smooth = partial(matmul, self.inverses)
+            coupled = conjugate_gradient(self._apply, smooth, inside, limit, TOLERANCE)
         steps = []
         for mode, (descent, basis) in enumerate(spanned):
             if basis is None:
@@ -77,6 +84,26 @@ class Gramian(NamedTuple):
             outside = descent - inside[part] @ basis.mT
             steps.append(self.inverses[:, mode, ...] @ outside + coupled[part] @ basis.mT)
         return tuple(steps)
+
+    def _solve_directly(self, rhs: Array) -> Array:
+        """Through the matrix of `_apply`, its rows and columns both (mode, component, position)."""
+        backend, (members, order, _, width) = backend_of(rhs), rhs.shape
+        xp, lines = backend.xp, self.coordinates
+        couplings = xp.permute_dims(self.couplings, (0, 1, 3, 2, 4))[:, :, :, None, :, :, None]
+        overlaps = (
+            couplings * xp.permute_dims(conj(lines), (0, 2, 1, 3))[:, None, :, None, :, None, :]
+        )
+        matrix = overlaps * lines.mT[:, :, None, :, None, :, None]
+        same = (
+            identity(order, rhs)[:, None, None, :, None, None]
+            * identity(width, rhs)[:, None, None, :]
+        )
+        matrix = matrix + same * self.blocks[:, :, :, None, None, :, None]
+        size = prod(rhs.shape[1:])
+        flat = backend.solve(
+            xp.reshape(matrix, (members, size, size)), xp.reshape(rhs, (members, size, 1))
+        )
+        return xp.reshape(flat, rhs.shape)
 
     def _apply(self, step: Array) -> Array:
         overlaps = conj(self.coordinates) @ step.mT

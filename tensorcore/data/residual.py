@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import dot, outer_lines
+from ..algebra.arrays import dot, matmul, outer_lines
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.stored import Stored, block_count, spans
 
@@ -39,7 +39,7 @@ class Halves(NamedTuple):
 
     def expand(self, tensor: Stored) -> Stored:
         """The model itself, laid out like `tensor`."""
-        entries = self.left.mT @ self.right
+        entries = matmul(self.left.mT, self.right)
         shape = (entries.shape[0], *tensor.lengths)
         return Stored(namespace(entries).reshape(entries, shape), tensor.axes)
 
@@ -53,7 +53,7 @@ class Halves(NamedTuple):
             weights = xp.reshape(xp.broadcast_to(weights, tensor.lengths), (rows, columns))
         total = 0
         for block in spans(rows, block_count(members * rows * columns)):
-            residual = self.left[..., block].mT @ self.right - values[block, :]
+            residual = matmul(self.left[..., block].mT, self.right) - values[block, :]
             if weights is None:
                 total += dot(residual, residual)
             else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, conj, split_rows
+from ..algebra.arrays import Factors, conj, matmul, split_rows
 from ..algebra.dimension_tree import mttkrps, projections
 from ..algebra.equations import NormalEquations
 from ..algebra.krylov import conjugate_gradient
@@ -92,7 +92,7 @@ class Weighted:
         spread = Stored(xp.broadcast_to(self.weights, tuple(lengths)), axes)
         weights = xp.astype(spread.unfolding(mode), regressors.dtype, copy=False)
         sums = sum(
-            column_pairs(regressors[..., block]) @ weights[..., block].mT
+            matmul(column_pairs(regressors[..., block]), weights[..., block].mT)
             for block in spans(fibres, block_count(members * rank * rank * fibres))
         )
         return unpack_pairs(sums, rank)

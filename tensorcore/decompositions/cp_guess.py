@@ -8,14 +8,19 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, epsilon
+from ..algebra.operands import on_host
+from ..algebra.subspace import widened
 from ..data.compressed import Compressed
+from ..data.dense import Dense
 from ..solvers.algebraic import algebraic_start
 from ..solvers.algebraic.pencil import groupings, pencil_factors
 from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_component
+from ..solvers.compression import attainable
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
+from ..solvers.truncation import truncate_to_ranks
 from .cp_search import CPSearch
 
 PENCILS = 6
@@ -40,32 +45,45 @@ def guess(search: CPSearch, small: Compressed, counted: bool = True) -> Guess | 
     if point is None:
         return None
     [start] = job.new_starts(point)
-    if _is_perfect(search, small, loss):
-        return Guess(start._replace(point=small.expand_all(point), objective=loss), clear_cut=True)
+    if _is_perfect(search, small, point, loss):
+        objective = loss + small.discarded
+        return Guess(start._replace(point=small.expand_all(point), objective=objective), True)
     solver = search.chosen or search.newton_if_cheap(1e-3, core)
     [ending] = job.search(
         f"{solver.name} on the core", solver, CPProblem.free(core), [start], view,
-        limit=3 * solver.patience, rough=False, counted=counted,
+        limit=(1.5 if counted else 0.6) * solver.patience, rough=not counted, counted=counted,
     )  # fmt: skip
+    if not _is_tame(small, ending.point):
+        return Guess(ending) if counted else None
     leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)
     weakest = weakest_component(core, small.project_all(ending.point))
     return Guess(ending, ending.settled and is_clear_cut(weakest, leftover))
 
 
-def _is_perfect(search: CPSearch, small: Compressed, loss: float) -> bool:
+def _is_tame(small: Compressed, point: Factors) -> bool:
+    """Whether no components are far larger than the tensor, cancelling each other."""
+    return bool(CPProblem.free(small).term_sizes(point)[0] < 100 * small.norm_squared)
+
+
+def _is_perfect(search: CPSearch, small: Compressed, point: Factors, loss: float) -> bool:
     """Whether nothing in the core is left to explain but the data's rounding errors."""
-    return loss <= (30 * epsilon(search.data.template)) ** 2 * small.norm_squared
+    rounding = (100 * epsilon(search.data.template)) ** 2 * small.norm_squared
+    return loss <= rounding and _is_tame(small, point)
 
 
 def _estimate(search: CPSearch, small: Compressed) -> tuple[Factors | None, float]:
     """Data that fewer components explain exactly get only those, and the rest vanish."""
-    rank = search.rank
-    if abs(small.discarded) <= 1e-12 * small.norm_squared or epsilon(search.data.template) > 1e-10:
-        fewer = _multilinear_rank(small, epsilon(search.data.template))
+    rank, eps = search.rank, epsilon(search.data.template)
+    if small.discarded <= 1e3 * eps * small.norm_squared:
+        fewer = _multilinear_rank(small, eps)
         point, loss = _algebraic(search, small, fewer) if fewer < rank else (None, inf)
-        if point is not None and loss <= search.job.resolution * 1e-4:
-            return tuple(np.pad(f, ((0, 0), (0, rank - fewer), (0, 0))) for f in point), loss
+        if point is not None and loss <= 1e-4 * search.job.resolution:
+            return _padded(point, rank), loss
     return _algebraic(search, small, rank)
+
+
+def _padded(point: Factors, rank: int) -> Factors:
+    return tuple(widened(factor.mT, rank).mT for factor in point)
 
 
 def _multilinear_rank(small: Compressed, eps: float) -> int:
@@ -94,12 +112,20 @@ def _algebraic(search: CPSearch, small: Compressed, rank: int) -> tuple[Factors 
     return balance(tuple(factor[best : best + 1] for factor in points)), float(losses[best])
 
 
-def _singular_terms(values: Array, rank: int) -> Factors:
+def singular_terms(search: CPSearch, data: Dense) -> Ending:
     """For a matrix, whatever its modes of size one, the best model is its truncated SVD."""
+    ranks = attainable(data.shape, [search.rank] * len(data.shape))
+    with search.job.monitor.stage("truncated SVD", data.template):
+        core, bases = on_host(truncate_to_ranks(data.tensor, ranks, "auto", search.job.rng))
+    small = Compressed(Dense.of(core), tuple(bases), data.norm_squared)
+    point = _singular_terms(core.arranged()[0], _multilinear_rank(small, epsilon(data.template)))
+    return search.job.new_starts(balance(_padded(small.expand_all(point), search.rank)))[0]
+
+
+def _singular_terms(values: Array, rank: int) -> Factors:
     rows, columns = np.argsort(values.shape, kind="stable")[-2:]
     matrix = np.moveaxis(values, rows, 0).reshape(values.shape[rows], -1)
     left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
     lines = {rows: (left * strengths).T, columns: right}
     ones = np.ones((len(strengths), 1), values.dtype)
-    padding = ((0, max(rank - len(strengths), 0)), (0, 0))
-    return tuple(np.pad(lines.get(m, ones), padding)[None, :rank] for m in range(values.ndim))
+    return _padded(tuple(lines.get(m, ones)[None, :rank] for m in range(values.ndim)), rank)

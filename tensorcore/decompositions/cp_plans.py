@@ -14,7 +14,6 @@ from tensorcore_backends import HOST, Array, backend_of, transfer
 from ..algebra.arrays import Factors
 from ..algebra.operands import on_host, placed_like
 from ..algebra.stored import Stored
-from ..constraints.rule import Free
 from ..data.dense import Dense
 from ..data.residual import Halves
 from ..data.weighted import Weighted
@@ -27,7 +26,7 @@ from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
-from .cp_guess import Guess, guess
+from .cp_guess import Guess, guess, singular_terms
 from .cp_search import CPSearch
 
 NEARLY_FEASIBLE = 0.97
@@ -37,17 +36,21 @@ FEWEST_STARTS = 3
 
 
 def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
-    data, constrained = search.data, any(not isinstance(rule, Free) for rule in problem.rules)
-    if search.options.init == "random" and (search.chosen or search.options.starts == 1):
+    data, options = search.data, search.options
+    if options.init == "random" and (search.chosen or options.starts == 1):
         return search.finish_from_scratch([])
-    if constrained:
+    if not problem.is_free:
         return _constrained(search, problem)
-    return _complete(search, data) if isinstance(data, Dense) else _weighted(search, data, problem)
+    if isinstance(data, Weighted):
+        return _weighted(search, data, problem)
+    if sum(size > 1 for size in data.shape) <= 2 and options.init == "auto":
+        return search.finish_from_scratch([singular_terms(search, data)])
+    return _complete(search, data)
 
 
-def _first_guess(search: CPSearch, data: Dense, counted: bool) -> Guess | None:
+def _first_guess(search: CPSearch, data: Dense) -> Guess | None:
     small = search.compressed(data, search.rank + 2) if search.options.init == "auto" else None
-    return small and guess(search, small, counted)
+    return None if small is None else guess(search, small, counted=False)
 
 
 def _suffices(search: CPSearch, clear_cut: bool) -> bool:
@@ -59,9 +62,11 @@ def _complete(search: CPSearch, data: Dense) -> list[Ending]:
     if small is None:
         return _on_the_data(search, CPProblem.free(data), [])
     first = guess(search, small) if search.options.init == "auto" else None
-    clear_cut = first is not None and (first.clear_cut or sum(n > 1 for n in data.shape) <= 2)
+    clear_cut = first is not None and first.clear_cut
     if first is not None and _suffices(search, clear_cut):
-        return search.finish([first.ending], search.newton_if_cheap(1e-7 if clear_cut else 1e-3))
+        if clear_cut and not search.chosen:
+            return search.job.confirm(ALS(), first.ending)
+        return search.finish([first.ending], search.newton_if_cheap(1e-3))
     if not clear_cut:
         # What the weakest components will fit may lie outside the first compression.
         roomy = max(data.shape) if prod(data.shape) <= SMALL // 4 else 2 * search.rank + 4
@@ -99,7 +104,7 @@ def _weighted_guesses(search: CPSearch, data: Weighted, counted: bool) -> tuple[
     if search.options.init != "auto":
         return [], False
     job, free = search.job, CPProblem.free(data)
-    first = _first_guess(search, Dense.of(data.weighted), counted=False)
+    first = _first_guess(search, Dense.of(data.weighted))
     if first is None:
         return _from_fibres(search, data), False
     # With the holes as zeros, each row of a factor comes out short by its share of the weight.
@@ -132,7 +137,7 @@ def _by_imputation(search: CPSearch, data: Weighted, start: Ending) -> Ending:
         "als for a rough model", ALS(), CPProblem.free(data), [start], View(visible=False),
         limit=4, counted=False,
     )  # fmt: skip
-    second = _first_guess(search, _derived(data, rough.point, with_model=True), counted=False)
+    second = _first_guess(search, _derived(data, rough.point, with_model=True))
     return start._replace(point=(second.ending if second else rough).point)
 
 
@@ -178,7 +183,7 @@ def _constrained(search: CPSearch, problem: CPProblem) -> list[Ending]:
     if isinstance(data, Weighted):
         free_fits, clear_cut = _weighted_guesses(search, data, counted=False)
     else:
-        first = _first_guess(search, data, counted=False)
+        first = _first_guess(search, data)
         free_fits, clear_cut = ([first.ending], first.clear_cut) if first else ([], False)
     guesses = []
     for fit in free_fits:

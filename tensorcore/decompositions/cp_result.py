@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, gram, product, squared_norms
+from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..algebra.subspace import leading_phases
 from ..constraints.binding import BoundMode
@@ -15,7 +15,6 @@ from ..errors import DegeneracyWarning, warn
 from ..models import CP
 from ..solvers.alignment import project
 from ..solvers.outcome import Ending
-from ..solvers.starts import unit_lines
 from .delivery import deliver
 
 COLLINEAR = 0.75
@@ -89,9 +88,12 @@ def factors_of(model: CP, modes: Sequence[BoundMode], unit: float) -> Factors:
 def warn_if_degenerate(model: CP) -> None:
     """Warn of nearly collinear components that mostly cancel: the mark of a diverging fit."""
     weights, factors = on_host((model.weights, model.factors))
-    lines = [factor.T / (np.abs(factor).max() or 1) for factor in (weights[None], *factors)]
-    overlaps = product([gram(line) for line in lines])
+    overlaps = product(
+        [gram(part.T / (np.abs(part).max() or 1)) for part in (weights[None], *factors)]
+    )
     sizes = np.diagonal(overlaps).real
+    if np.all(overlaps.real >= -0.3 * np.sqrt(np.outer(sizes, sizes))):
+        return
     present = sizes > 1e-20 * sizes.max()
     near = np.abs(overlaps) > COLLINEAR * np.sqrt(np.outer(sizes, sizes))
     pairs = np.argwhere(np.triu(near & present & present[:, None], 1))

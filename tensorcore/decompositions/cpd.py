@@ -10,8 +10,8 @@ from tensorcore_backends import Precision, map_arrays
 from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..constraints import Nonnegative
+from ..constraints.balancing import Balancer
 from ..constraints.binding import BoundMode, bind, parse
-from ..constraints.rule import Free
 from ..data.dense import Dense
 from ..data.intake import Prepared, Source, prepare, read_source
 from ..errors import check_choice, check_integer
@@ -104,13 +104,16 @@ def cpd(
         prepared, modes = _prepare(
             source, per_mode, rank, partial(prepare, backend=chosen, device=place, rank=rank)
         )
-        rules = map_arrays(lambda a: chosen.from_host(a, place), tuple(m.rule for m in modes))
+        rules, balancer = map_arrays(
+            lambda array: chosen.from_host(array, place),
+            (tuple(mode.rule for mode in modes), Balancer.of(modes)),
+        )
         descends = all(mode.traits.measurable for mode in modes)
-        problem = CPProblem(prepared.form, rules, descends=descends)
+        problem = CPProblem(prepared.form, rules, balancer, descends=descends)
         single = source.dtype in ("float32", "complex64")
         build = partial(build_cp, source, modes, prepared.unit)
         job = Job(
-            "cpd", prepared, problem, options, build, (1e-6, 1e-5) if single else (1e-8, 1e-6)
+            "cpd", prepared, problem, options, build, (1e-6, 1e-5) if single else (1e-8, 3e-6)
         )
         search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
         model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
@@ -162,8 +165,11 @@ def _solve(
         return _algebraic(search, solver)
     if isinstance(init, CP):
         point = share_scale(balance(factors_of(init, search.modes, unit)), search.modes)
-        free = all(isinstance(rule, Free) for rule in problem.rules)
-        quick = search.newton_if_cheap(1e-3) if free and isinstance(search.data, Dense) else None
+        quick = (
+            search.newton_if_cheap(1e-3)
+            if problem.is_free and isinstance(search.data, Dense)
+            else None
+        )
         return search.finish_from_scratch(job.new_starts(point), quick)
     if search.data.norm_squared == 0:
         zeros = tuple(np.zeros((1, search.rank, rows)) for rows in search.data.shape)

@@ -83,28 +83,43 @@ class Job(Generic[M]):
         allowance = self._allowance(final=False) if view.visible else options.max_iter
         limit = min(limit, solver.most_iterations, allowance or math.inf)
         tol = options.tol or self._tolerances[0]
-        stopping = Stopping(int(limit), max(tol, ROUGH * rough), 10 * ROUGH, rival)
+        stopping = Stopping(
+            int(limit), max(tol, ROUGH * rough), max(self._tolerances[1], 10 * ROUGH), rival
+        )
         endings = self._run(name, solver, problem, starts, stopping, view)
         if counted:
             self._reached.update((ending.start, ending.objective) for ending in endings)
         return endings
 
-    def finish(self, solver: Solver, starts: Sequence[Ending], together: int) -> list[Ending]:
+    def finish(
+        self, solver: Solver, starts: Sequence[Ending], together: int, expected: float = math.inf
+    ) -> list[Ending]:
         """The last run, on the data, with at most `together` members at a time."""
-        options, problem = self.options, self.problem
-        if options.tol != 0 and 8 * ROUGH * starts[0].objective < self.resolution:
-            problem = problem._replace(exact=True)
+        options = self.options
         tol, eased = self._tolerances if options.tol is None else (options.tol, 0.0)
         limit = min(self._allowance(final=True), options.max_iter or solver.most_iterations)
+        problem = self.problem
+        if tol and 8 * ROUGH * starts[0].objective < self.resolution:
+            problem = problem._replace(exact=True)
         endings: list[Ending] = []
         for first in range(0, len(starts), together):
             rival = min((ending.objective for ending in endings), default=math.inf)
-            stopping = Stopping(int(limit), tol, eased, rival)
+            stopping = Stopping(int(limit), tol, eased, rival, expected)
             view = View(visible=not endings or options.max_iter is None)
             group = starts[first : first + together]
             endings += self._run(solver.name, solver, problem, group, stopping, view)
         self._reached.update((ending.start, ending.objective) for ending in endings)
         return endings
+
+    def confirm(self, solver: Solver, start: Ending) -> list[Ending]:
+        """As `finish`, from the clear-cut optimum of a compressed copy of the data.
+
+        All that such a start lacks lies outside the copy's subspaces, where the modes do not
+        interact. One sweep removes nearly all of it, and if that was little, no second is needed.
+        """
+        slack = min(1e3 * self._tolerances[0], 1e-4) * start.objective
+        trusted = self.options.tol is None and slack > self.resolution
+        return self.finish(solver, [start], 1, start.objective - slack if trusted else math.inf)
 
     def shortlist(self, endings: Sequence[Ending]) -> list[Ending]:
         """The endings that are worth a last run: the best, and a few other optima."""

@@ -64,8 +64,11 @@ def mlsvd(
                 sizes = [rank or size for rank, size in zip(wanted, shape, strict=True)]
                 core, bases = truncate_to_ranks(form.tensor, sizes, method, rng)
             else:
-                allowed = min(bound, 1.0) ** 2 * form.norm_squared
-                core, bases = truncate_to_loss(form.tensor, form.norm_squared, allowed, method, rng)
+                # Less what rounding the result may add.
+                allowed = (
+                    max(min(bound, 1.0) - 4 * epsilon(form.template), 0) ** 2 * form.norm_squared
+                )
+                core, bases = truncate_to_loss(form.tensor, allowed, method, rng)
             modes = [mode for mode, rank in enumerate(wanted) if rank is not None]
             core, bases = principal_axes(core, bases, modes)
         loss = _loss(form, core, bases, precision)

@@ -97,8 +97,7 @@ def computing(
     chosen, place = resolve_placement(*source.home, backend, device)
     with ExitStack() as contexts:
         contexts.enter_context(HOST.computing("cpu"))
+        contexts.enter_context(HOST.fitting())
         if chosen is not HOST:
             contexts.enter_context(chosen.computing(place, precision))
-            if place == "cpu":
-                contexts.enter_context(HOST.single_threaded())
         yield chosen, place

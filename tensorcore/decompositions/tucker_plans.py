@@ -1,5 +1,7 @@
 """How a Tucker fit finds its starts and finishes."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, dot, gram, is_complex
+from ..algebra.arrays import Factors, dot, gram, is_complex, unit_lines
 from ..algebra.operands import on_host
 from ..algebra.stored import Stored
 from ..algebra.subspace import orthonormal
@@ -15,21 +17,21 @@ from ..constraints.binding import BoundMode, CoreRule
 from ..constraints.rule import Free
 from ..data.compressed import Compressed
 from ..data.dense import Dense
-from ..data.form import each
-from ..data.weighted import Weighted
+from ..data.form import DataForm, each
 from ..models import Tucker
 from ..solvers import ALS
 from ..solvers.alignment import pinned_scale, project
+from ..solvers.assurance import is_clear_cut
 from ..solvers.compression import SMALL, compress
 from ..solvers.driver import View
 from ..solvers.hooi import HOOI, OrthogonalTucker
 from ..solvers.outcome import Ending
-from ..solvers.starts import normal, unit_lines
+from ..solvers.starts import normal
 from ..solvers.tucker_point import join, split
 from .job import Job
 
 SEARCH_STARTS = 4
-"""How many starts a small or compressed fit with weights or constraints runs by default."""
+"""How many starts run by default where one is in doubt, and there is a cheap stand-in."""
 
 
 class Layout(NamedTuple):
@@ -54,49 +56,87 @@ class Layout(NamedTuple):
 
 
 def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
-    options, data = job.options, job.data
+    init = job.options.init
     orthogonal = isinstance(job.problem, OrthogonalTucker)
     solver = HOOI() if orthogonal else ALS()
-    searches = not (orthogonal or isinstance(options.init, Tucker))
-    stand_in = _stand_in(job, layout) if searches and options.init == "auto" else None
-    count = options.starts or (SEARCH_STARTS if stand_in else 1)
-    if isinstance(options.init, Tucker):
-        points = [_from_model(options.init, layout, orthogonal)]
-    else:
-        points = [_from_subspaces(job, layout)] if options.init == "auto" else []
+    points, stand_in = [], None
+    if isinstance(init, Tucker):
+        points = [_from_model(init, layout, orthogonal)]
+    elif init == "auto":
+        small = _truncated(job, layout)
+        points = [_from_subspaces(small, layout, job.data.mean_weight)]
+        if orthogonal and job.options.starts is None and _is_clear_cut(small, layout):
+            [start] = job.new_starts(points[0])
+            return job.confirm(solver, start._replace(objective=small.discarded))
+        stand_in = _stand_in(job, layout, orthogonal) if job.options.starts != 1 else None
+    count = job.options.starts or (SEARCH_STARTS if stand_in else 1)
     points += [_random(job, layout, orthogonal) for _ in range(count - len(points))]
     starts = [start for point in points for start in job.new_starts(point)]
     if stand_in is not None:
-        problem = on_host(job.problem._replace(data=stand_in, exact=False))
-        view = View(visible=not isinstance(stand_in, Compressed))
-        name = f"als from {count} start{'s' * (count > 1)}"
-        starts = job.shortlist(job.search(name, solver, problem, starts, view))[:1]
-    return job.finish(solver, starts, together=max(1, 32 * SMALL // prod(data.shape)))
+        starts = job.shortlist(_search(job, layout, solver, stand_in, starts))
+    return job.finish(solver, starts, together=max(1, 2 * SMALL // prod(job.data.shape)))
 
 
-def _stand_in(job: Job[Tucker], layout: Layout) -> Dense | Weighted | Compressed | None:
+def _truncated(job: Job[Tucker], layout: Layout) -> Compressed:
     data = job.data
-    if prod(data.shape) <= SMALL // 4:
-        return data
-    roomy = [min(2 * size + 2, rows) for size, rows in zip(layout.sizes, data.shape, strict=True)]
-    if not isinstance(data, Dense) or prod(roomy) > prod(data.shape) // 4:
-        return None
-    with job.monitor.stage(f"compression to {'×'.join(map(str, roomy))}", data.template):
-        return compress(data, roomy, job.rng)
-
-
-def _from_subspaces(job: Job[Tucker], layout: Layout) -> Factors:
-    data = job.data
-    dense = data if isinstance(data, Dense) else Dense.of(data.weighted)
     with job.monitor.stage("randomized truncation", data.template):
-        small = compress(dense, layout.sizes, job.rng)
-    core = Stored(small.core.tensor.arranged() / data.mean_weight, tuple(range(len(data.shape))))
+        dense = data if isinstance(data, Dense) else Dense.of(data.weighted)
+        return compress(dense, layout.sizes, job.rng)
+
+
+def _is_clear_cut(small: Compressed, layout: Layout) -> bool:
+    """Whether each mode's weakest direction stands far above the average one that it discards."""
+    for mode in layout.modes:
+        if spare := small.shape[mode] - layout.sizes[mode]:
+            slices = small.core.tensor.unfolding(mode)[0]
+            if not is_clear_cut(np.linalg.eigvalsh(gram(slices))[0], small.discarded / spare):
+                return small.discarded <= 1e-10 * small.norm_squared
+    return True
+
+
+def _stand_in(job: Job[Tucker], layout: Layout, orthogonal: bool) -> DataForm | None:
+    """Something on which several starts cost little more than one does on the data."""
+    data = job.data
+    roomy = [
+        min(size + 2 + size // 2, rows) for size, rows in zip(layout.sizes, data.shape, strict=True)
+    ]
+    if isinstance(data, Dense) and prod(roomy) <= min(
+        prod(data.shape) // 16, SMALL // 4 if orthogonal else SMALL
+    ):
+        with job.monitor.stage(f"compression to {'×'.join(map(str, roomy))}", data.template):
+            return compress(data, roomy, job.rng)
+    return data if prod(data.shape) <= (SMALL // 8 if orthogonal else SMALL // 2) else None
+
+
+def _search(
+    job: Job[Tucker], layout: Layout, solver: ALS, stand_in: DataForm, starts: list[Ending]
+) -> list[Ending]:
+    problem, view = job.problem._replace(data=stand_in, exact=False), View()
+    if isinstance(stand_in, Compressed) and isinstance(problem, OrthogonalTucker):
+
+        def convert(change: Callable[[int, Array], Array], point: Factors) -> Factors:
+            return (*map(change, layout.modes, point), point[-1])
+
+        inside = (convert(stand_in.project, start.point) for start in starts)
+        starts = [
+            start._replace(point=(*map(orthonormal, point[:-1]), 0 * point[-1]))
+            for start, point in zip(starts, inside, strict=True)
+        ]
+        problem = problem._replace(data=stand_in.core)
+        view = View(stand_in.discarded, partial(convert, stand_in.expand))
+    elif isinstance(stand_in, Compressed):
+        view = View(visible=False)
+    name = f"{solver.name} from {len(starts)} starts"
+    return job.search(name, solver, on_host(problem), starts, view)
+
+
+def _from_subspaces(small: Compressed, layout: Layout, mean_weight: float) -> Factors:
+    core = Stored(small.core.tensor.arranged() / mean_weight, tuple(range(len(small.shape))))
     factors: list[Array] = list(small.bases)
     for mode, bound in zip(layout.modes, layout.bound, strict=True):
-        basis = np.eye(data.shape[mode])[None] if factors[mode] is None else factors[mode]
-        factors[mode] = basis
-        if not layout.is_free:
-            factors[mode] = _suited(basis, bound)
+        basis = np.eye(small.shape[mode])[None] if factors[mode] is None else factors[mode]
+        factors[mode] = _suited(basis, bound)
+        if factors[mode] is not basis:
             core = core.multiply(np.linalg.pinv(factors[mode].mT, rtol=1e-3) @ basis.mT, mode)
     return _with_scale_shared(core, factors, layout)
 

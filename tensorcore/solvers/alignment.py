@@ -6,10 +6,9 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, product, squared_norms
+from ..algebra.arrays import Factors, product, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
-from .starts import unit_lines
 
 
 def align(factors: Factors, modes: Sequence[BoundMode]) -> tuple[Factors, float]:

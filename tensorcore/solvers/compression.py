@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import conj, is_complex
+from ..algebra.arrays import conj, is_complex, matmul
 from ..algebra.dimension_tree import projections
 from ..algebra.operands import on_host, placed_like
 from ..algebra.stored import Stored
@@ -94,9 +94,9 @@ def _sketch(tensor: Stored, mode: int, mixing: Array) -> Array:
     xp = namespace(mixing)
     _, before, rows, after = tensor.around(mode).shape
     if before >= after:
-        summed = mixing @ xp.reshape(tensor.values, (mixing.shape[1], -1))
+        summed = matmul(mixing, xp.reshape(tensor.values, (mixing.shape[1], -1)))
         return Stored(xp.reshape(summed, (-1, rows, after)), (0, 1, 2)).unfolding(1)
-    summed = mixing @ xp.reshape(tensor.values, (before * rows, mixing.shape[1], -1))
+    summed = matmul(mixing, xp.reshape(tensor.values, (before * rows, mixing.shape[1], -1)))
     return Stored(xp.reshape(summed, (before, rows, -1)), (0, 1, 2)).unfolding(1)
 
 
@@ -113,10 +113,11 @@ def _start(tensor: Stored, mode: int, rank: int, rng: np.random.Generator) -> Ar
 
 
 def _leading(matrix: Array, rank: int, start: Array | None, steps: int) -> Array:
-    lines = exact_lines(matrix, rank) if start is None else start
-    for _ in range(1 if start is None else steps):
-        lines = power_step(matrix, lines)
-    return lines
+    if start is None:
+        start, steps = exact_lines(matrix, rank), 1
+    for _ in range(steps):
+        start = power_step(matrix, start)
+    return start
 
 
 def _truncate(

@@ -6,6 +6,7 @@ from tensorcore_backends import Array, namespace
 
 from ..algebra.arrays import Factors, dot, product, squared_norms
 from ..algebra.equations import NormalEquations
+from ..constraints.balancing import Balancer
 from ..constraints.rule import Free, Rule
 from ..data.form import DataForm
 from .als import straight_ahead, unknown_objective
@@ -14,12 +15,17 @@ from .als import straight_ahead, unknown_objective
 class CPProblem(NamedTuple):
     data: DataForm
     rules: tuple[Rule, ...]
+    balancer: Balancer = Balancer((), ())
     exact: bool = False
     descends: bool = True
 
     @classmethod
     def free(cls, data: DataForm) -> "CPProblem":
         return cls(data, (Free(),) * len(data.shape))
+
+    @property
+    def is_free(self) -> bool:
+        return all(isinstance(rule, Free) for rule in self.rules)
 
     def begin(self, factors: Factors) -> tuple[Factors, Any, Array]:
         return *begin_all(self.rules, factors), unknown_objective(factors)
@@ -37,7 +43,8 @@ class CPProblem(NamedTuple):
             loss = self.loss(tuple(factors))
         else:
             loss = self.data.norm_squared + equations.cost(factors[mode])
-        return tuple(factors), tuple(memories), loss + self.penalty(tuple(factors))
+        point = self.balancer.apply(tuple(factors))
+        return point, tuple(memories), loss + self.penalty(point)
 
     def loss(self, point: Factors) -> Array:
         return self.data.cp_loss(point)

@@ -47,6 +47,6 @@ def distinct(endings: Iterable[Ending], resolution: float) -> list[Ending]:
     best, *others = ranked(endings)
     optima = [best]
     for ending in others:
-        if ending.settled and not agrees(ending, optima[-1], resolution):
+        if ending.settled and ending.objective < inf and not agrees(ending, optima[-1], resolution):
             optima.append(ending)
     return optima

@@ -1,5 +1,6 @@
 """When each of the concurrent starts has finished."""
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,11 @@ class Stopping(NamedTuple):
     tol: float
     """On the objective's relative decrease. Zero never stops."""
     eased: float = 0.0
-    """A looser tolerance, approached as the fit outlasts the solver's patience."""
+    """A looser tolerance on the recent average decrease, approached as the fit drags on."""
     rival: float = np.inf
     """The best objective known from elsewhere."""
+    expected: float = np.inf
+    """A first iteration that gets no lower than this confirms that the start was the optimum."""
 
 
 def resolution(data: DataForm) -> float:
@@ -38,7 +41,8 @@ class Referee:
         self.running = np.ones(members, bool)
         self._stopping, self._patience = stopping, patience
         self._rival = stopping.rival
-        self._gains = [np.full(members, np.inf)] * 3
+        self._past: deque[Array] = deque(maxlen=max(patience // 2, 1) + 1)
+        """The members' latest objectives, oldest first."""
         self._resolution = resolution(data)
         self._perfect = epsilon(data.template) * self._resolution
         """The loss of a residual that is nothing but rounding errors."""
@@ -47,7 +51,8 @@ class Referee:
         """Take note of an iteration. Returns the member that leads."""
         self.iteration += 1
         self._objectives = np.fmin(objectives, np.inf)
-        self._gains = [gains, *self._gains[:2]]
+        self._gains = gains
+        self._past.append(self._objectives)
         leader = int(self._objectives.argmin())
         self._rival = min(self._rival, self._objectives[leader])
         return leader
@@ -55,9 +60,9 @@ class Referee:
     def stalled_in_rounding(self, leader: int) -> bool:
         """Whether progress is lost in the errors of the fast loss, where that still matters."""
         objective = self._objectives[leader]
-        wanted = 4 * max(self._tolerance(), SETTLED) if self._stopping.tol else 1e-2
+        wanted = 4 * max(self._stopping.tol, SETTLED) if self._stopping.tol else 1e-2
         return bool(
-            min(self._gains[0][leader], objective) <= self._resolution > wanted * objective
+            min(self._gains[leader], objective) <= self._resolution > wanted * objective
             and self.iteration < self._stopping.max_iter
         )
 
@@ -66,13 +71,19 @@ class Referee:
         last = stopped or self.iteration == self._stopping.max_iter
         if self._stopping.tol == 0 and not last:
             return []
-        size, gain = np.abs(self._objectives), self._gains[0]
+        size, gain = np.abs(self._objectives), self._gains
         noise = self._perfect if exact else self._resolution / 8
-        converged = (gain <= self._tolerance() * size + noise) & (size < np.inf)
-        done = self.running & (last or converged | self._hopeless() | np.isnan(gain))
+        converged = (gain <= self._stopping.tol * size + noise) | self._crawling(size)
+        if self.iteration == 1:
+            converged |= self._objectives >= self._stopping.expected
+        if exact:
+            converged |= size <= 32 * self._perfect
+        failed = size == np.inf
+        done = self.running & (last or converged | failed | self._hopeless())
         if not done.any():
             return []
         self.running = self.running & ~done
+        converged &= ~failed
         settled = converged | (gain < SETTLED * size)
         return [(int(m), bool(converged[m]), bool(settled[m])) for m in np.flatnonzero(done)]
 
@@ -80,17 +91,22 @@ class Referee:
         """Forget the finished members. Returns the positions of the others."""
         kept = np.flatnonzero(self.running)
         self.running = self.running[kept]
-        self._gains = [gains[kept] for gains in self._gains]
+        self._past = deque((objectives[kept] for objectives in self._past), self._past.maxlen)
         return kept
 
-    def _tolerance(self) -> float:
-        _, tol, eased, _ = self._stopping
-        return max(tol, min(tol * (self.iteration / self._patience) ** 2, eased))
+    def _pace(self) -> Array:
+        """The average decrease of late. Restarts and rejected steps make single ones erratic."""
+        return np.abs(self._past[0] - self._past[-1]) / (len(self._past) - 1)
+
+    def _crawling(self, size: Array) -> Array:
+        """Fits that are not of low rank, or that diverge, improve ever more slowly without end."""
+        tol, eased = self._stopping.tol, self._stopping.eased
+        if self.iteration <= self._patience or not eased:
+            return False
+        return self._pace() < min(tol * (self.iteration / self._patience) ** 3, eased) * size
 
     def _hopeless(self) -> Array:
         """The members that, at their present pace, would not catch up for a long while."""
-        if self.iteration < self._patience:
+        if self.iteration < max(self._patience, 4):
             return False
-        gains = np.array(self._gains)
-        pace = np.where(gains < np.inf, gains, 0).max(axis=0)
-        return self._objectives - self._rival > HORIZON * self._patience * pace
+        return self._objectives - self._rival > HORIZON * self._patience * self._pace()

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, gram, product, squared_norms
+from ..algebra.arrays import Factors, gram, product, squared_norms, tiny
 
 
 def normal(rng: np.random.Generator, shape: Sequence[int], complex_: bool) -> Array:
@@ -21,15 +21,11 @@ def random_factors(
     return tuple(normal(rng, (count, rank, rows), complex_) for rows in shape)
 
 
-def unit_lines(factor: Array) -> Array:
-    norms = np.sqrt(squared_norms(factor))[..., None]
-    return factor / np.where(norms > 0, norms, 1)
-
-
 def balance(factors: Factors) -> Factors:
     """The same models, with each component equally long in all modes."""
-    mean = product([squared_norms(factor) ** (0.5 / len(factors)) for factor in factors])
-    return tuple(unit_lines(factor) * mean[..., None] for factor in factors)
+    norms = [np.sqrt(squared_norms(factor))[..., None] for factor in factors]
+    mean = product([norm ** (1 / len(factors)) for norm in norms])
+    return tuple(f * (mean / (norm + tiny(norm))) for f, norm in zip(factors, norms, strict=True))
 
 
 def with_norm(factors: Factors, norm_squared: float) -> Factors:

@@ -41,7 +41,7 @@ class Problem(Protocol):
     def term_sizes(self, point: Factors) -> Array:
         """The sum of the squared norms of the model's terms, which cancel in the fast loss."""
 
-    def _replace(self, *, exact: bool) -> Self: ...
+    def _replace(self, *, data: Any = ..., exact: bool = ...) -> Self: ...
 
 
 class Solver(Protocol):

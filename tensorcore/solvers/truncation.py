@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import adjoint, conj, epsilon, is_complex, real, squared_norms
+from ..algebra.arrays import adjoint, conj, epsilon, is_complex, matmul, real, squared_norms
 from ..algebra.operands import on_host
 from ..algebra.stored import Stored, block_count
 from ..algebra.subspace import (
@@ -19,6 +19,7 @@ from ..algebra.subspace import (
     strongest,
     widened,
 )
+from ..data.dense import Dense
 from .compression import call_on, nearby, truncation_order
 from .starts import normal
 
@@ -43,7 +44,7 @@ def truncate_to_ranks(
 
 
 def truncate_to_loss(
-    tensor: Stored, norm_squared: float, allowed: float, method: str, rng: np.random.Generator
+    tensor: Stored, allowed: float, method: str, rng: np.random.Generator
 ) -> tuple[Stored, Bases]:
     """As `truncate_to_ranks`, with ranks that discard at most `allowed` of the sum of squares."""
     bases: Bases = [None] * len(tensor.axes)
@@ -51,11 +52,11 @@ def truncate_to_loss(
     for position, mode in enumerate(modes):
         tensor = nearby(tensor)
         share = allowed / (len(modes) - position)
-        lines, tails = _spectrum(tensor, mode, norm_squared, share, method, rng)
+        lines, tails = _spectrum(tensor, mode, share, method, rng)
         rank = 1 + int(np.argmax(tails <= share))
         bases[mode] = on_host(lines)[:, :rank]
         tensor = call_on(tensor, _project, bases[mode], mode)
-        allowed, norm_squared = allowed - tails[rank - 1], norm_squared - tails[rank - 1]
+        allowed -= tails[rank - 1]
     return tensor, bases
 
 
@@ -109,9 +110,10 @@ def _singular_lines(tensor: Stored, mode: int, count: int) -> Array:
 
 
 def _spectrum(
-    tensor: Stored, mode: int, total: float, share: float, method: str, rng: np.random.Generator
+    tensor: Stored, mode: int, share: float, method: str, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Lines, and the energy that is discarded after each, down to at most `share`."""
+    total = Dense.of(tensor).norm_squared
     blur = 16 * epsilon(tensor.values) * total
     resolvable = share > 100 * blur
     rank = 16
@@ -136,7 +138,7 @@ def _by_gram(tensor: Stored, mode: int, count: int) -> tuple[Array, Array]:
         lines = exact_lines(tensor.unfolding(mode), count)
         return lines, _energies(tensor, mode, lines)
     blocks = tensor.unfolding_blocks(mode, block_count(prod(tensor.shape) // 4))
-    gram = sum(block @ adjoint(block) for block in blocks)
+    gram = sum(matmul(block, adjoint(block)) for block in blocks)
     lines = strongest(gram, count)
     return lines, real(backend_of(lines).inner(lines, lines @ conj(gram)))
 
