@@ -108,6 +108,11 @@ class JaxBackend(Backend):
                 kind, lambda node: (split(node), None), lambda _, parts: join(parts)
             )
 
+    def matmul(self, left: Array, right: Array) -> Array:
+        # Left to itself, JAX merges the stack into one product, by transposing all of `right`.
+        stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        return jnp.broadcast_to(left, (*stack, *left.shape[-2:])) @ right
+
     def compile(self, function: Callable[P, T]) -> Callable[P, T]:
         return _compile(function)
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .host_threads import HostThreads
+from .blas_threads import BlasThreads
 from .protocol import Array, Backend, Precision
 
-_THREADS = HostThreads()
+_THREADS = BlasThreads()
+_LARGE = 2_000_000
+"""Multiplications from which a product is worth threads. Reading an entry counts as eight."""
 
 
 def _nan_where_singular(routine: Callable[..., Array], matrices: Array, *rhs: Array) -> Array:
@@ -66,10 +68,12 @@ class NumpyBackend(Backend):
         return tuple(array.strides)
 
     def inner(self, left: Array, right: Array) -> Array:
-        return np.vecdot(left, right) if left.size < 2**20 else _THREADS.vecdot(left, right)
+        large = 8 * left.size > _LARGE
+        return _THREADS.lend(np.vecdot, left, right) if large else np.vecdot(left, right)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        return _THREADS.matmul(left, right)
+        work = max(left.size * max(right.shape[-1], 8), right.size * max(left.shape[-2], 8))
+        return _THREADS.lend(np.matmul, left, right) if work > _LARGE else left @ right
 
     def contiguous(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
@@ -89,6 +93,9 @@ class NumpyBackend(Backend):
         # A trial step may overflow; solvers see that in its objective and reject it.
         return np.errstate(all="ignore")
 
-    def fitting(self) -> AbstractContextManager[None]:
-        """A context for a long run of small and large products (see `host_threads`)."""
-        return _THREADS.hold()
+    def fitting(self, aside: bool = False) -> AbstractContextManager[None]:
+        """A context for a run of small and large products (see `blas_threads`).
+
+        With `aside`, another library does the large ones on the same cores.
+        """
+        return _THREADS.hold(aside)

@@ -83,6 +83,15 @@ class TorchBackend(Backend):
             return torch.linalg.vector_norm(left, dim=-1).square()
         return torch.linalg.vecdot(left, right)
 
+    def matmul(self, left: Array, right: Array) -> Array:
+        rows, spare = left.shape[-2], -left.shape[-2] % 4
+        if not (
+            spare and left.is_cpu and 2 < rows < 32 and right.numel() > 2**17 and right.ndim == 2
+        ):
+            return left @ right
+        # MKL's kernels for the last few rows are slow enough that padding saves up to 40%.
+        return (torch.nn.functional.pad(left, (0, 0, 0, spare)) @ right)[..., :rows, :]
+
     def solve(self, matrices: Array, rhs: Array) -> Array:
         return _nan_where_failed(*torch.linalg.solve_ex(matrices, rhs))
 

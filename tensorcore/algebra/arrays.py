@@ -141,8 +141,12 @@ def split_rows(joined: Array, templates: Sequence[Array]) -> Factors:
 
 
 def matmul(left: Array, right: Array) -> Array:
-    """`left @ right` where an operand may be about as large as the data."""
-    return backend_of(left).matmul(left, right)
+    """`left @ right` where one may be as large as the data. All members read a matrix together."""
+    backend = backend_of(left)
+    if left.ndim != 3 or right.ndim != 2:
+        return backend.matmul(left, right)
+    stacked = backend.matmul(backend.xp.reshape(left, (-1, left.shape[2])), right)
+    return backend.xp.reshape(stacked, (*left.shape[:2], right.shape[1]))
 
 
 def gram(factor: Array) -> Array:

@@ -11,17 +11,15 @@ from math import prod
 
 from tensorcore_backends import Array, namespace
 
-from .arrays import outer_lines
-from .stored import Stored, left_multiply
+from .arrays import matmul, outer_lines
+from .stored import Stored
 
 Span = tuple[int, int]
 
 
-def balanced_cut(lengths: Sequence[int], cuts: Sequence[int] | None = None) -> int:
-    """The cut of the axes with the smallest two halves; of near equals, the first listed."""
-    cuts = range(1, len(lengths)) if cuts is None else cuts
-    sizes = [prod(lengths[:cut]) + prod(lengths[cut:]) for cut in cuts]
-    return next(cut for cut, size in zip(cuts, sizes, strict=True) if size <= 1.25 * min(sizes))
+def balanced_cut(lengths: Sequence[int]) -> int:
+    """The cut of the axes with the smallest two halves."""
+    return min(range(1, len(lengths)), key=lambda cut: prod(lengths[:cut]) + prod(lengths[cut:]))
 
 
 @lru_cache(maxsize=1024)
@@ -34,11 +32,17 @@ def _halves(lengths: tuple[int, ...], axes: tuple[int, ...], span: Span) -> list
 
 @lru_cache(maxsize=1024)
 def _left_by_pass(lengths: tuple[int, ...], half: Span) -> Span:
-    """The axes that the pass for `half` leaves. It contracts as few as keep its result small."""
+    """The axes that the pass for `half` leaves, for the least work around that pass."""
     order = len(lengths)
+
+    def work(left: Span) -> int:
+        kept = prod(lengths[slice(*left)])
+        # An entry of a Khatri-Rao product costs more than one that BLAS writes.
+        return kept + prod(lengths) // kept * (3 if order - left[1] + left[0] > 1 else 1)
+
     if half[0] == 0:
-        return 0, balanced_cut(lengths, range(order - 1, half[1] - 1, -1))
-    return balanced_cut(lengths, range(1, half[0] + 1)), order
+        return min(((0, stop) for stop in range(half[1], order)), key=work)
+    return min(((start, order) for start in range(1, half[0] + 1)), key=work)
 
 
 def mttkrps(
@@ -60,10 +64,10 @@ def mttkrps(
         return outer_lines([lines_of(mode) for mode in axes[start:stop]])
 
     def read_tensor(start: int, stop: int) -> Array:
-        matrix = xp.reshape(tensor.values, (tensor.members, prod(lengths[: start or stop]), -1))
+        matrix = tensor.grouped(prod(lengths[: start or stop]))
         if start == 0:
-            return left_multiply(lines(stop, len(axes)), matrix.mT)
-        return left_multiply(lines(0, start), matrix)
+            return matmul(lines(stop, len(axes)), matrix.mT)
+        return matmul(lines(0, start), matrix)
 
     def narrow(block: Array, span: Span, half: Span) -> Array:
         leading, kept = block.shape[:2], prod(lengths[slice(*half)])

@@ -63,6 +63,23 @@ class Stored(NamedTuple):
         """(members, rows, fibres), fibres in memory order: a view for an outer axis."""
         return _fibres(self.around(mode))
 
+    def grouped(self, rows: int) -> Array:
+        """A view as a matrix with so many rows, or as a stack of them if there are several members.
+
+        XLA folds a transpose into a product only if no axis of length one is in the way.
+        """
+        stack = (self.members,) if self.members > 1 else ()
+        return namespace(self.values).reshape(self.values, (*stack, rows, -1))
+
+    def operand(self, mode: int) -> Array:
+        """The unfolding for a large product: a plain matrix unless there are several members."""
+        _, before, rows, after = self.around(mode).shape
+        if before == 1:
+            return self.grouped(rows)
+        if after == 1:
+            return self.grouped(before).mT
+        return Stored(self.unfolding(mode), (0, 1)).grouped(rows)
+
     def matrix(self, mode: int, axes: Sequence[int] | None = None) -> Array:
         """(members, rows, fibres), fibres ordered by `axes` or by mode, whatever the layout."""
         others = (other for other in axes or sorted(self.axes) if other != mode)
@@ -88,7 +105,7 @@ class Stored(NamedTuple):
             values = matmul(matrices[:, None, ...], view)
         else:
             # The new axis goes first: BLAS is up to twice as fast with the short side leading.
-            values = left_multiply(matrices, _fibres(view))
+            values = matmul(matrices, self.operand(mode))
             axes.insert(0, axes.pop(axis))
             lengths.insert(0, lengths.pop(axis))
         return Stored(xp.reshape(values, (values.shape[0], *lengths)), tuple(axes))
@@ -117,16 +134,6 @@ def _fibres(view: Array) -> Array:
         return view[..., 0].mT
     xp = namespace(view)
     return xp.reshape(xp.permute_dims(view, (0, 2, 1, 3)), (members, rows, before * after))
-
-
-def left_multiply(matrices: Array, operand: Array) -> Array:
-    """`matrices @ operand` for stacks; an operand that all members share is read only once."""
-    if operand.shape[0] > 1:
-        return matmul(matrices, operand)
-    xp = namespace(operand)
-    members, lines, length = matrices.shape
-    stacked = matmul(xp.reshape(matrices, (members * lines, length)), operand[0, ...])
-    return xp.reshape(stacked, (members, lines, operand.shape[2]))
 
 
 def spans(length: int, count: int) -> list[slice]:

@@ -1,4 +1,4 @@
-"""Leading left singular vectors of (members, rows, fibres) matrices, held as lines."""
+"""Leading left singular vectors of a matrix, or of one for each member, held as lines."""
 
 import numpy as np
 
@@ -47,6 +47,7 @@ def widened(matrix: Array, count: int) -> Array:
 
 def exact_lines(matrix: Array, count: int) -> Array:
     """The leading `count` lines, through the Gram matrix of the shorter side."""
+    matrix = matrix if matrix.ndim == 3 else matrix[None, ...]
     if matrix.shape[1] <= matrix.shape[2]:
         return strongest(matmul(matrix, adjoint(matrix)), count)
     matrix = widened(matrix, count)

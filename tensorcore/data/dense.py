@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import Factors, conj, squared_norms
+from ..algebra.arrays import Factors, conj, epsilon, squared_norms
 from ..algebra.dimension_tree import balanced_cut, mttkrps, projections
 from ..algebra.equations import NormalEquations
 from ..algebra.stored import Stored
@@ -47,7 +47,7 @@ class Dense(Complete):
 
 
 def _sum_of_squares(tensor: Stored) -> Array:
-    # Row by row: one long running sum would lose several digits in single precision.
+    # Long rows use threads, but one long running sum would lose digits in single precision.
     xp, lengths = namespace(tensor.values), tensor.lengths
-    rows = xp.reshape(tensor.values, (*lengths[: balanced_cut(lengths)], -1))
-    return xp.sum(squared_norms(rows))
+    cut = balanced_cut(lengths) if epsilon(tensor.values) > 1e-10 else 0
+    return xp.sum(squared_norms(xp.reshape(tensor.values, (*lengths[:cut], -1))))

@@ -38,6 +38,11 @@ class Weighted:
     def template(self) -> Array:
         return self.tensor.values
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether each entry is simply observed or missing."""
+        return self.weighted is self.tensor
+
     def weigh(self, model: Stored) -> Stored:
         """A tensor that is laid out like the values, times the weights."""
         weights = namespace(self.weights).astype(self.weights, model.values.dtype, copy=False)

@@ -12,6 +12,7 @@ from ..algebra.operands import on_host
 from ..algebra.subspace import widened
 from ..data.compressed import Compressed
 from ..data.dense import Dense
+from ..solvers import GaussNewton
 from ..solvers.algebraic import algebraic_start
 from ..solvers.algebraic.pencil import groupings, pencil_factors
 from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_component
@@ -33,12 +34,20 @@ class Guess(NamedTuple):
     clear_cut: bool = False
 
 
-def guess(search: CPSearch, small: Compressed, counted: bool = True) -> Guess | None:
+def guess_for(search: CPSearch, data: Dense) -> Guess | None:
+    """A guess for complete data that only resemble the caller's."""
+    small = search.compressed(data, search.rank + 2) if search.options.init == "auto" else None
+    return None if small is None else guess(search, small, counted=False)
+
+
+def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
     """An algebraic estimate, refined on the core. None where there is no such estimate.
 
     Unless `counted`, `small` stands for something other than the caller's problem.
     """
     job, core = search.job, small.core
+    if search.options.init != "auto":
+        return None
     view = View(small.discarded, small.expand_all, visible=counted)
     with job.monitor.stage("algebraic start", core.template):
         point, loss = _estimate(search, small)
@@ -48,7 +57,7 @@ def guess(search: CPSearch, small: Compressed, counted: bool = True) -> Guess | 
     if _is_perfect(search, small, point, loss):
         objective = loss + small.discarded
         return Guess(start._replace(point=small.expand_all(point), objective=objective), True)
-    solver = search.chosen or search.newton_if_cheap(1e-3, core)
+    solver = search.chosen or search.newton_if_cheap(GaussNewton(1e-3), core)
     [ending] = job.search(
         f"{solver.name} on the core", solver, CPProblem.free(core), [start], view,
         limit=(1.5 if counted else 0.6) * solver.patience, rough=not counted, counted=counted,

@@ -10,11 +10,15 @@ from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..algebra.subspace import leading_phases
 from ..constraints.binding import BoundMode
+from ..data.form import DataForm
 from ..data.intake import Source
+from ..data.weighted import Weighted
 from ..errors import DegeneracyWarning, warn
 from ..models import CP
 from ..solvers.alignment import project
+from ..solvers.assurance import hidden_components
 from ..solvers.outcome import Ending
+from ..solvers.starts import balance
 from .delivery import deliver
 
 COLLINEAR = 0.75
@@ -106,5 +110,17 @@ def warn_if_degenerate(model: CP) -> None:
             f"components {np.flatnonzero(cancelling).tolist()} are nearly collinear and cancel "
             "each other, so they mean nothing one by one; lower the rank, or add a constraint "
             "such as 'nonnegative', Coherence or Ridge",
+            DegeneracyWarning,
+        )
+
+
+def warn_if_runaway(data: DataForm, point: Factors) -> None:
+    """Warn of components that lie almost wholly in the missing entries."""
+    if not (isinstance(data, Weighted) and data.is_binary):
+        return
+    if (hidden := hidden_components(data, balance(point), share=0.002)).size:
+        warn(
+            f"components {hidden.tolist()} lie almost wholly where the data are missing, so the "
+            "model's values there mean nothing; lower the rank, or add a Ridge penalty",
             DegeneracyWarning,
         )

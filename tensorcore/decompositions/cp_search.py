@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import backend_of
 
-from ..algebra.arrays import Factors, is_complex
+from ..algebra.arrays import is_complex
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
@@ -18,7 +18,8 @@ from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, GaussNewton
-from ..solvers.alignment import share_scale
+from ..solvers.alignment import align, share_scale
+from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL, attainable, compress
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
@@ -31,6 +32,8 @@ FIRST_ROUND = 8
 MOST_STARTS = 56
 CONFIRMATIONS = 3
 """How many starts must agree on the best optimum before the search ends early."""
+HAIR = 1.02
+"""The ratio of objectives within which a sane completion is preferred to a runaway one."""
 SEARCH_FLOPS = 4e9
 SEARCH_SWEEPS = 30
 """The search may cost the larger of these two: so many operations, or sweeps over the data."""
@@ -88,16 +91,20 @@ class CPSearch:
         local: CPProblem = on_host(problem._replace(exact=False))
         return local
 
-    def random_points(self, count: int, data: DataForm, constrained: bool = True) -> Factors:
-        rng, complex_ = self.job.rng, is_complex(data.template)
-        factors = random_factors(rng, count, self.rank, data.shape, complex_)
-        if constrained:
-            signed = zip(factors, self.modes, strict=True)
-            factors = tuple(
-                np.abs(f) + 0 * f if mode.traits.fixes_sign else f for f, mode in signed
-            )
+    def random_starts(self, count: int, data: DataForm) -> list[Ending]:
+        job = self.job
+        drawn = random_factors(job.rng, count, self.rank, data.shape, is_complex(data.template))
+        signed = zip(drawn, self.modes, strict=True)
+        factors = tuple(np.abs(f) + 0 * f if mode.traits.fixes_sign else f for f, mode in signed)
         factors = with_norm(factors, data.norm_squared / data.mean_weight)
-        return share_scale(factors, self.modes) if constrained else factors
+        if not any(mode.terms.l1 for mode in self.modes):
+            return job.new_starts(share_scale(factors, self.modes))
+        # A sparsity penalty would erase, for good, components that explain nothing yet.
+        warm = job.search(
+            "als without the penalty", ALS(), CPProblem.free(data), job.new_starts(factors),
+            View(visible=False), limit=10, counted=False,
+        )  # fmt: skip
+        return [Ending(start.start, align(start.point, self.modes)[0]) for start in warm]
 
     def explore(
         self, problem: CPProblem, view: View, guesses: Sequence[Ending], wanted: int
@@ -115,7 +122,7 @@ class CPSearch:
             size = min(total - len(endings), together, fixed or max(FIRST_ROUND, 2 * len(endings)))
             starts, waiting = waiting[:size], waiting[size:]
             if len(starts) < size:
-                starts += job.new_starts(self.random_points(size - len(starts), problem.data))
+                starts += self.random_starts(size - len(starts), problem.data)
             rival = min((ending.objective for ending in endings), default=math.inf)
             name = f"{solver.name} from {size} start{'s' * (size > 1)}"
             endings += job.search(name, solver, problem, starts, view, rival=rival)
@@ -131,17 +138,31 @@ class CPSearch:
     def finish(self, starts: Sequence[Ending], solver: Solver | None = None) -> list[Ending]:
         return self.job.finish(self.chosen or solver or ALS(), starts, self.together(self.data))
 
+    def polish(self, endings: Sequence[Ending], solver: Solver | None = None) -> list[Ending]:
+        """Finish the best of the search's endings, and a few alternatives."""
+        return self._plausible(self.finish(self.job.shortlist(self._plausible(endings)), solver))
+
+    def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
+        """Without the endings that win by a hair, through a component that grows in the holes."""
+        best, *others = ordered = ranked(endings)
+        if not (others and isinstance(self.data, Weighted)):
+            return ordered
+        for position, ending in enumerate(ordered):
+            if ending.objective > HAIR * best.objective:
+                break
+            if not hidden_components(self.data, ending.point, share=0.1).size:
+                return ordered[position:]
+        return ordered
+
     def finish_from_scratch(
         self, guesses: Sequence[Ending], solver: Solver | None = None
     ) -> list[Ending]:
         """Run the guesses and any further starts on the data, with no search ahead."""
         count = (self.options.starts or 1) - len(guesses)
-        extra = self.job.new_starts(self.random_points(count, self.data)) if count > 0 else []
+        extra = self.random_starts(count, self.data) if count > 0 else []
         return self.finish([*guesses, *extra], solver)
 
-    def newton_if_cheap(self, damping: float, data: DataForm | None = None) -> Solver:
-        """Gauss-Newton needs a few times fewer passes than ALS, which pays until the rank is high."""
+    def newton_if_cheap(self, newton: GaussNewton, data: DataForm | None = None) -> Solver:
+        """Gauss-Newton needs several times fewer passes than ALS: worth it but for high ranks."""
         inner = 150 * len(self.data.shape) * self.rank**3
-        if inner > max(2 * self.sweep_flops(data or self.data), 3e7):
-            return ALS()
-        return GaussNewton(damping)
+        return newton if inner <= max(2 * self.sweep_flops(data or self.data), 3e7) else ALS()

@@ -22,8 +22,9 @@ from ..solvers.alignment import share_scale
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
-from .cp_plans import on_the_host, plan
-from .cp_result import build_cp, factors_of, warn_if_degenerate
+from .cp_holes import host_arrays
+from .cp_plans import plan
+from .cp_result import build_cp, factors_of, warn_if_degenerate, warn_if_runaway
 from .cp_search import CPSearch
 from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
@@ -117,6 +118,7 @@ def cpd(
         )
         search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
         model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
+        warn_if_runaway(prepared.form, factors_of(model, modes, prepared.unit))
     warn_if_degenerate(model)
     return model
 
@@ -166,7 +168,7 @@ def _solve(
     if isinstance(init, CP):
         point = share_scale(balance(factors_of(init, search.modes, unit)), search.modes)
         quick = (
-            search.newton_if_cheap(1e-3)
+            search.newton_if_cheap(GaussNewton(1e-3))
             if problem.is_free and isinstance(search.data, Dense)
             else None
         )
@@ -186,7 +188,7 @@ def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:
             data, expand = small.core, small.expand_all
         values, observed = on_host(data.tensor).arranged()[0], None
     else:
-        values, observed = on_the_host(data)
+        values, observed = host_arrays(data)
     with job.monitor.stage("algebraic", values):
         factors, description = decompose(values, observed, search.rank, settings, job.rng)
     job.monitor.rename_stage(description)

@@ -97,7 +97,7 @@ def computing(
     chosen, place = resolve_placement(*source.home, backend, device)
     with ExitStack() as contexts:
         contexts.enter_context(HOST.computing("cpu"))
-        contexts.enter_context(HOST.fitting())
+        contexts.enter_context(HOST.fitting(aside=chosen is not HOST and place == "cpu"))
         if chosen is not HOST:
             contexts.enter_context(chosen.computing(place, precision))
         yield chosen, place

@@ -1,4 +1,4 @@
-"""Whether a CP fit is so clear-cut that further starts would only find it again."""
+"""How far a CP fit can be trusted: would further starts only find it again?"""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of
 
-from ..algebra.arrays import Factors, conj
+from ..algebra.arrays import Factors, conj, product, squared_norms
 from ..algebra.operands import on_host, placed_like
 from ..data.form import DataForm
 
@@ -16,8 +16,7 @@ MARGIN = 6
 
 def weakest_component(data: DataForm, factors: Factors) -> float:
     """The least by which the loss rises if one component goes and the others' weights adapt."""
-    compute = backend_of(data.template).compile(_overlaps)
-    overlaps = on_host(compute(data, placed_like(factors, data.template)))
+    overlaps = _host_overlaps(data, factors)
     sizes = np.sqrt(np.diagonal(overlaps).real)
     if not (sizes > 0).all():
         return 0.0
@@ -25,6 +24,23 @@ def weakest_component(data: DataForm, factors: Factors) -> float:
     if values[0] <= 0:
         return 0.0
     return float(np.min(sizes**2 / (np.abs(vectors) ** 2 @ (1 / values))))
+
+
+def hidden_components(data: DataForm, factors: Factors, share: float) -> Array:
+    """The components that show in the data at less than `share` of what their size would suggest.
+
+    A least-squares fit may grow one without bound where entries are missing, for a trifling gain.
+    """
+    seen = np.diagonal(_host_overlaps(data, factors)).real
+    whole = product([squared_norms(factor[0]) for factor in on_host(factors)])
+    return np.flatnonzero(
+        (seen < share * data.mean_weight * whole) & (whole > 0.01 * data.norm_squared)
+    )
+
+
+def _host_overlaps(data: DataForm, factors: Factors) -> Array:
+    compute = backend_of(data.template).compile(_overlaps)
+    return on_host(compute(data, placed_like(factors, data.template)))
 
 
 def _overlaps(data: DataForm, factors: Factors) -> Array:

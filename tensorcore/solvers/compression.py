@@ -95,9 +95,9 @@ def _sketch(tensor: Stored, mode: int, mixing: Array) -> Array:
     _, before, rows, after = tensor.around(mode).shape
     if before >= after:
         summed = matmul(mixing, xp.reshape(tensor.values, (mixing.shape[1], -1)))
-        return Stored(xp.reshape(summed, (-1, rows, after)), (0, 1, 2)).unfolding(1)
+        return Stored(xp.reshape(summed, (-1, rows, after)), (0, 1, 2)).operand(1)
     summed = matmul(mixing, xp.reshape(tensor.values, (before * rows, mixing.shape[1], -1)))
-    return Stored(xp.reshape(summed, (before, rows, -1)), (0, 1, 2)).unfolding(1)
+    return Stored(xp.reshape(summed, (before, rows, -1)), (0, 1, 2)).operand(1)
 
 
 def _is_short(length: int, rank: int) -> bool:
@@ -123,7 +123,7 @@ def _leading(matrix: Array, rank: int, start: Array | None, steps: int) -> Array
 def _truncate(
     tensor: Stored, mode: int, rank: int, mixing: Array | None, start: Array | None
 ) -> tuple[Array, Stored]:
-    matrix = tensor.unfolding(mode) if mixing is None else _sketch(tensor, mode, mixing)
+    matrix = tensor.operand(mode) if mixing is None else _sketch(tensor, mode, mixing)
     lines = _leading(matrix, rank, start, steps=3)
     return lines, tensor.multiply(conj(lines), mode)
 
@@ -134,5 +134,5 @@ def _refresh(
     lines: list[Any] = list(bases)
     settled = [None if b is None or mode in modes else conj(b) for mode, b in enumerate(bases)]
     for mode, reduced in projections(tensor.multiply_all(settled), lambda m: conj(lines[m]), modes):
-        lines[mode] = _leading(reduced.unfolding(mode), lines[mode].shape[1], lines[mode], steps=2)
+        lines[mode] = _leading(reduced.operand(mode), lines[mode].shape[1], lines[mode], steps=2)
     return lines, reduced.multiply(conj(lines[mode]), mode)

@@ -37,7 +37,7 @@ class OrthogonalTucker(NamedTuple):
     def sweep(self, point: Factors, memory: Any) -> tuple[Factors, Any, Array]:
         _, factors = split(point, self.modes)
         for mode, reduced in self.data.projections(factors):
-            factors[mode] = _update(reduced.unfolding(mode), factors[mode], self.exact)
+            factors[mode] = _update(reduced.operand(mode), factors[mode], self.exact)
         point = join(reduced.multiply(conj(factors[mode]), mode), factors)
         return point, memory, self._objective(point)
 
@@ -64,6 +64,6 @@ class OrthogonalTucker(NamedTuple):
 
 def _update(matrix: Array, lines: Array, exact: bool) -> Array:
     rank = lines.shape[1]
-    short = min(matrix.shape[1:]) <= max(3 * rank, 40)
+    short = min(matrix.shape[-2:]) <= max(3 * rank, 40)
     lines = exact_lines(matrix, rank) if short else improved_lines(matrix, lines, depth=1)
     return power_step(matrix, lines) if exact else lines

@@ -95,7 +95,7 @@ def _randomized(tensor: Stored, mode: int, rank: int, rng: np.random.Generator) 
 
 
 def _krylov_lines(tensor: Stored, mode: int, rank: int, start: Array) -> Array:
-    matrix = tensor.unfolding(mode)
+    matrix = tensor.operand(mode)
     lines = improved_lines(matrix, power_step(matrix, start), depth=1)
     return power_step(matrix, lines[:, :rank, :])
 
@@ -130,7 +130,7 @@ def _spectrum(
 
 
 def _energies(tensor: Stored, mode: int, lines: Array) -> Array:
-    return squared_norms(coordinates(tensor.unfolding(mode), lines))
+    return squared_norms(coordinates(tensor.operand(mode), lines))
 
 
 def _by_gram(tensor: Stored, mode: int, count: int) -> tuple[Array, Array]:

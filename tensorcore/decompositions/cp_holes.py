@@ -1,0 +1,112 @@
+"""Unconstrained starts for a CP model of data with missing entries or weights."""
+
+from math import prod
+
+import numpy as np
+
+from tensorcore_backends import HOST, Array, backend_of, transfer
+
+from ..algebra.arrays import Factors
+from ..algebra.operands import on_host, placed_like
+from ..algebra.stored import Stored
+from ..data.dense import Dense
+from ..data.residual import Halves
+from ..data.weighted import Weighted
+from ..solvers import ALS, GaussNewton
+from ..solvers.algebraic import algebraic_start
+from ..solvers.assurance import is_clear_cut, weakest_component
+from ..solvers.compression import SMALL, attainable, compress
+from ..solvers.cp_problem import CPProblem
+from ..solvers.driver import View
+from ..solvers.outcome import Ending
+from ..solvers.starts import balance
+from .cp_guess import Guess, guess_for
+from .cp_search import CPSearch
+
+
+def weighted_guesses(search: CPSearch, data: Weighted, counted: bool) -> list[Guess]:
+    """Starts, the most promising first. Unless `counted`, the caller's problem is another."""
+    filled = guess_for(search, Dense.of(data.weighted))
+    if filled is None:
+        return _from_fibres(search, data)
+    # With the holes as zeros, each row of a factor comes out short by its share of the weight.
+    rescaled = zip(filled.ending.point, on_host(data.row_scales), strict=True)
+    start = Ending(filled.ending.start, balance(tuple(f / s**2 for f, s in rescaled)))
+    if not _is_scattered(data):
+        return [*_from_fibres(search, data), Guess(start)]
+    if not filled.clear_cut:
+        # Zeros in the holes drown weak components, which show once a rough model fills them.
+        [rough] = search.job.search(
+            "als for a rough model", ALS(), CPProblem.free(data), [start], View(visible=False),
+            limit=4, counted=False,
+        )  # fmt: skip
+        start = (_by_imputation(search, data, rough) or rough)._replace(start=start.start)
+    first = _refined(search, data, start, counted)
+    if first.clear_cut or search.options.starts == 1 or not search.job.can_search:
+        return [first]
+    second = _by_imputation(search, data, first.ending)
+    return [first] if second is None else [first, Guess(second)]
+
+
+def _is_scattered(data: Weighted) -> bool:
+    """Whether the weights may be like those of entries missing at random."""
+    even = all(scale.min() > 0.6 * scale.max() for scale in on_host(data.row_scales))
+    return even and tuple(data.weights.shape) == data.tensor.lengths
+
+
+def _refined(search: CPSearch, data: Weighted, start: Ending, counted: bool) -> Guess:
+    """Under scattered weights, the curvature of complete data is usually close enough."""
+    quick = search.newton_if_cheap(GaussNewton(1e-4, weighted_iterations=0))
+    ending = start
+    for solver in [search.chosen] if search.chosen else [quick, ALS()]:
+        [ending] = search.job.search(
+            solver.name, solver, search.nearby(CPProblem.free(data)), [ending], View(visible=counted),
+            limit=solver.patience * (1 if solver is quick else 3), rough=not counted, counted=counted,
+        )  # fmt: skip
+        if ending.converged:
+            return Guess(ending, _is_clear_cut(search, data, ending))
+    return Guess(ending)
+
+
+def _by_imputation(search: CPSearch, data: Weighted, model: Ending) -> Ending | None:
+    found = guess_for(search, _derived(data, model.point, with_model=True))
+    return None if found is None else Ending(found.ending.start, found.ending.point)
+
+
+def _is_clear_cut(search: CPSearch, data: Weighted, ending: Ending) -> bool:
+    weakest = weakest_component(data, ending.point)
+    if is_clear_cut(weakest, abs(ending.objective)):
+        return True
+    residual = _derived(data, ending.point, with_model=False)
+    ranks = attainable(data.shape, [2] * len(data.shape))
+    structure = compress(residual, ranks, search.job.rng).core.norm_squared
+    return is_clear_cut(weakest, structure * data.mean_weight)
+
+
+def _derived(data: Weighted, point: Factors, with_model: bool) -> Dense:
+    """The weighted residual, scaled to be unbiased, and added to the model if so asked."""
+    compute = backend_of(data.template).compile(_residual)
+    return Dense.of(compute(data, placed_like(point, data.template), with_model))
+
+
+def _residual(data: Weighted, point: Factors, with_model: bool) -> Stored:
+    model = Halves.of_cp(point, data.tensor).expand(data.tensor)
+    residual = (data.weighted.values - data.weigh(model).values[0, ...]) / data.mean_weight
+    return Stored(residual + model.values[0, ...] if with_model else residual, model.axes)
+
+
+def _from_fibres(search: CPSearch, data: Weighted) -> list[Guess]:
+    """The algebraic completion, where whole fibres are missing and it is cheap."""
+    fibrewise = tuple(data.weights.shape) != data.tensor.lengths
+    if not fibrewise or prod(data.shape) > 64 * SMALL or search.options.init != "auto":
+        return []
+    with search.job.monitor.stage("algebraic start from fibres", np.empty(0)):
+        found = algebraic_start(*host_arrays(data), search.rank, search.job.rng)
+    starts = search.job.new_starts(balance(tuple(f[None] for f in found))) if found else []
+    return [Guess(start) for start in starts]
+
+
+def host_arrays(data: Weighted) -> tuple[Array, Array]:
+    """The values, and where they are observed, as NumPy arrays in mode order."""
+    observed = Stored(transfer(data.weights, HOST, "cpu") > 0, data.tensor.axes)
+    return on_host(data.tensor).arranged()[0], observed.arranged()[0]
