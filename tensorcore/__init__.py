@@ -1,5 +1,8 @@
 """Fast tensor decompositions on NumPy, PyTorch, JAX and CuPy."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tensorcore_backends import available_backends
 
 from . import constraints, diagnostics, solvers
@@ -46,3 +49,22 @@ __all__ = [
     "tucker",
     "unfold",
 ]
+
+_OPTIONAL_MODULES = {"nn": "torch", "sklearn": "scikit-learn"}
+"""The package that each needs. They load on first use, so that importing tensorcore stays light."""
+
+if TYPE_CHECKING:
+    from . import nn as nn
+    from . import sklearn as sklearn
+else:
+
+    def __getattr__(name):
+        if name not in _OPTIONAL_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            return import_module(f".{name}", __name__)
+        except ModuleNotFoundError as error:
+            package = _OPTIONAL_MODULES[name]
+            raise ImportError(
+                f"tensorcore.{name} needs {package} ({error}); install it: pip install {package}"
+            ) from error
