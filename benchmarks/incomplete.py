@@ -96,7 +96,8 @@ def other_constraints(rows=80, rank=4):
         model, ours = timed(partial(tc.cpd, X, rank, constraints={0: constraint}), repeats=3)
         cells = [ours, f"{model.report.relative_error:.5f}", "", ""]
         if equivalent:
-            cells = side_by_side(X, model, ours, *peers.tensorly_constrained(X, rank, **equivalent))
+            theirs = peers.tensorly_constrained(X, rank, **equivalent)
+            cells = side_by_side(X, model, ours, *theirs) if theirs else [*cells[:2], "fails", ""]
         lines.append([f"`{type(constraint).__name__}`", *cells])
     header = ["on mode 0", "tensorcore", "error", "`constrained_parafac`", "error"]
     return table(

@@ -104,8 +104,11 @@ def tensorly_hals(X, rank, target, limit):
 
 
 def tensorly_constrained(X, rank, **constraints):
-    """`constrained_parafac` at its defaults. Returns the model and its timing."""
-    return timed(lambda: constrained_parafac(X, rank, random_state=0, **constraints), repeats=1)
+    """`constrained_parafac` at its defaults. Returns the model and its timing, or None."""
+    try:
+        return timed(lambda: constrained_parafac(X, rank, random_state=0, **constraints), repeats=1)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def pyttb_tucker(X, ranks):

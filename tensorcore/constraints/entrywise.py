@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import at_least, dot, tiny
+from ..algebra.arrays import at_least, conj, dot, real, tiny
 from ..algebra.equations import NormalEquations
 from .ball import shrink, shrink_weighted
 from .rule import Unpenalized
@@ -67,6 +67,8 @@ class EntrywiseRule:
         return shrink(feasible) if self.ball else feasible, ()
 
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
+        if equations.shared and not self.ball and self.box.l1 is None:
+            factor = self._jump(equations, factor)
         columns = Columns.of(equations)
         if self.box.allowed is not None:
             # A fixed zero is an entry whose target is zero.
@@ -77,6 +79,14 @@ class EntrywiseRule:
 
     def penalty(self, factor: Array) -> Array:
         return self.box.penalty(factor)
+
+    def _jump(self, equations: NormalEquations, factor: Array) -> Array:
+        """Each row's clipped free optimum where that is better: sweeps crawl to such a row."""
+        xp = namespace(factor)
+        clipped = self.box.clip(self.box.clear(equations.minimize(factor)))
+        slope = equations.descent((factor + clipped) / 2)
+        gains = xp.sum(real(conj(clipped - factor) * slope), axis=1, keepdims=True)
+        return xp.where(gains > 0, clipped, factor)
 
     def _solve(self, target: Array, curvature: Array, position: Any) -> Array:
         column = self.box.prox(target, curvature)
