@@ -20,6 +20,7 @@ from .decompositions.cpd import cpd
 from .decompositions.mlsvd import mlsvd
 from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
+from .hardware import benchmark
 from .io import load, load_model
 from .models import CP, Report, Tucker
 
@@ -32,6 +33,7 @@ __all__ = [
     "Report",
     "Tucker",
     "available_backends",
+    "benchmark",
     "constraints",
     "contract",
     "cpd",

@@ -1,6 +1,8 @@
 """The options that the fitting commands share, and the files they read and write."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from tensorcore_backends import Array
@@ -53,13 +55,16 @@ def fit_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def check_output(arguments: Namespace) -> None:
-    """Refuse now, and not after a long fit, an output that cannot or should not be written."""
-    output, source = arguments.output, getattr(arguments, "file", None)
+    check_target("-o", arguments.output, [arguments.file] if "file" in arguments else [])
+
+
+def check_target(option: str, output: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse now, and not after a long run, an output that cannot or should not be written."""
     if output is None:
         return
     check_writable(output)
-    if source is not None and output.exists() and output.samefile(source):
-        raise ValueError(f"-o {output} would overwrite the input file; choose another name")
+    if output.exists() and any(map(output.samefile, inputs)):
+        raise ValueError(f"{option} {output} would overwrite the input file; choose another name")
 
 
 def read_input(arguments: Namespace) -> Array:

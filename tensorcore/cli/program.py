@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from . import backends, cpd, demo, tucker
+from . import backends, bench, cpd, demo, tucker
 
-COMMANDS = {"demo": demo, "cpd": cpd, "tucker": tucker, "backends": backends}
+COMMANDS = {"demo": demo, "cpd": cpd, "tucker": tucker, "backends": backends, "bench": bench}
 """Modules with `add_arguments(parser)` and `run(arguments)`, whose docstring is their help."""
 
 _FAILED, _MISUSED, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
