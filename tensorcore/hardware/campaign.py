@@ -19,6 +19,8 @@ Names = str | Iterable[str] | None
 SIZE, QUICK_SIZE, RANK, TIMEOUT = 256, 64, 16, 300.0
 _DEFAULT_DTYPES = ("float32", "float64")
 _UNKNOWN_DEVICE = "?"
+_IMPORT_SECONDS = 60.0
+"""Allowed for listing a backend's devices, however short the limit on measuring them."""
 
 
 def benchmark(
@@ -56,7 +58,7 @@ def benchmark(
     precisions = _check_names("dtypes", dtypes, DTYPES) or _DEFAULT_DTYPES
     if check_nonnegative("timeout", timeout) == 0:
         raise ValueError("timeout must be a positive number of seconds, got 0")
-    found = find_devices(backends, devices, timeout)
+    found = find_devices(backends, devices, max(timeout, _IMPORT_SECONDS))
     places = [Place(*where, dtype) for where in found for dtype in precisions]
     setups, rows = list[Setup](), list[Row]()
     hidden = None if progress is None else not progress
