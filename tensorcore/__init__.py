@@ -16,27 +16,31 @@ from .algebra import (
     multilinear_product,
     unfold,
 )
+from .decompositions.batch import cpd_batch, tucker_batch
 from .decompositions.cpd import cpd
 from .decompositions.mlsvd import mlsvd
 from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
 from .hardware import benchmark
 from .io import load, load_model
-from .models import CP, Report, Tucker
+from .models import CP, CPBatch, Report, Tucker, TuckerBatch
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CP",
+    "CPBatch",
     "ConvergenceWarning",
     "DegeneracyWarning",
     "Report",
     "Tucker",
+    "TuckerBatch",
     "available_backends",
     "benchmark",
     "constraints",
     "contract",
     "cpd",
+    "cpd_batch",
     "diagnostics",
     "fold",
     "khatri_rao",
@@ -49,6 +53,7 @@ __all__ = [
     "multilinear_product",
     "solvers",
     "tucker",
+    "tucker_batch",
     "unfold",
 ]
 

@@ -13,6 +13,7 @@ from .registry import (
     resolve_placement,
     transfer,
 )
+from .tracing import untraced
 from .trees import map_arrays
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "namespace",
     "resolve_placement",
     "transfer",
+    "untraced",
 ]

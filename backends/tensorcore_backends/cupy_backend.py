@@ -45,6 +45,10 @@ class CupyBackend(Backend):
             count = 0
         return tuple(f"cuda:{index}" for index in range(count))
 
+    def free_memory(self, device: str) -> int | None:
+        with _select(device) as selected:
+            return int(selected.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
     def device_of(self, array: Array) -> str:
         return f"cuda:{array.device.id}"
 
@@ -64,6 +68,11 @@ class CupyBackend(Backend):
 
     def contiguous(self, array: Array) -> Array:
         return cupy.ascontiguousarray(array)
+
+    def inner(self, left: Array, right: Array) -> Array:
+        # `vecdot` would conjugate, and so copy, even a real operand.
+        left = left.conj() if left.dtype.kind == "c" else left
+        return (left[..., None, :] @ right[..., None])[..., 0, 0]
 
     def synchronize(self, array: Array) -> None:
         with array.device:

@@ -79,6 +79,10 @@ class JaxBackend(Backend):
     def devices(self) -> tuple[str, ...]:
         return tuple(_devices())
 
+    def free_memory(self, device: str) -> int | None:
+        usage = _devices()[device].memory_stats() or {}
+        return usage["bytes_limit"] - usage["bytes_in_use"] if usage.get("bytes_limit") else None
+
     def device_of(self, array: Array) -> str:
         used = () if self.is_traced(array) else array.devices()
         names = (name for name, device in _devices().items() if device in used)

@@ -42,6 +42,10 @@ class Backend(ABC):
         """The devices that can be used now, the default first."""
         return ("cpu",)
 
+    def free_memory(self, device: str) -> int | None:
+        """The bytes that an accelerator can still allocate; None where that is unknown."""
+        return None
+
     def device_of(self, array: Array) -> str:
         return "cpu"
 
@@ -101,6 +105,10 @@ class Backend(ABC):
         Arrays and floats may change from call to call; the function must not branch on them.
         """
         return function
+
+    def replayed(self, step: Callable[[T], T], template: Array) -> Callable[[T], T]:
+        """An equivalent of a pure `step` on data like `template`, made for many calls in a row."""
+        return step
 
     def repeat(self, body: Callable[[T], T], state: T, limit: int, done: Callable[[T], Array]) -> T:
         """Apply `body` once, then until `done(state)` is all true, at most `limit` times in all.

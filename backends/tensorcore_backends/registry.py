@@ -7,6 +7,7 @@ from typing import Any
 
 from .numpy_backend import NumpyBackend
 from .protocol import Array, Backend
+from .tracing import untraced
 
 ENTRY_POINT_GROUP = "tensorcore.backends"
 HOST = NumpyBackend()
@@ -76,8 +77,17 @@ def imported_backends() -> list[Backend]:
     return _installed(["numpy", *(name for name in _OPTIONAL if sys.modules.get(name))])
 
 
+@untraced
+def _know_torch_types() -> None:
+    """Ahead of any search, since `torch.compile` cannot follow the import of a backend."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.nn.Parameter not in _by_type:
+        _by_type.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), get_backend("torch")))
+
+
 def find_backend(array: object) -> Backend | None:
     """The backend that owns `array`, if any."""
+    _know_torch_types()
     if known := _by_type.get(type(array)):
         return known
     if not hasattr(array, "dtype"):

@@ -1,15 +1,16 @@
 """PyTorch."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 
-from .protocol import Array, Backend, Precision
+from .cuda_graph import Replayed
+from .protocol import Array, Backend, Precision, T
 from .shared_setting import SharedSetting
 
 
@@ -50,6 +51,12 @@ class TorchBackend(Backend):
     def devices(self) -> tuple[str, ...]:
         return ("cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count())))
 
+    def free_memory(self, device: str) -> int | None:
+        if not device.startswith("cuda"):
+            return None
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+
     def device_of(self, array: Array) -> str:
         return str(array.device)
 
@@ -71,6 +78,9 @@ class TorchBackend(Backend):
 
     def detach(self, array: Array) -> Array:
         return array.detach()
+
+    def is_traced(self, array: Array) -> bool:
+        return torch.compiler.is_compiling()
 
     def strides(self, array: Array) -> tuple[int, ...]:
         return tuple(array.stride())
@@ -98,6 +108,14 @@ class TorchBackend(Backend):
     def invert(self, matrices: Array) -> Array:
         return _nan_where_failed(*torch.linalg.inv_ex(matrices))
 
+    def replayed(self, step: Callable[[T], T], template: Array) -> Callable[[T], T]:
+        # On larger data the kernels take longer than their launches, and a graph gains nothing.
+        return (
+            Replayed(step, template.device)
+            if template.is_cuda and template.numel() < 2**27
+            else step
+        )
+
     def synchronize(self, array: Array) -> None:
         if array.is_cuda:
             torch.cuda.current_stream(array.device).synchronize()
@@ -107,5 +125,8 @@ class TorchBackend(Backend):
         self, device: str, precision: Precision = "highest", *, double: bool = True
     ) -> Iterator[None]:
         kind = "cuda" if device.startswith("cuda") else "cpu"
-        with _EXACT_PRODUCTS.hold(precision == "highest"), torch.autocast(kind, enabled=False):
+        # A compiled graph runs later, under whatever its caller has set.
+        traced = torch.compiler.is_compiling()
+        products = nullcontext() if traced else _EXACT_PRODUCTS.hold(precision == "highest")
+        with products, torch.autocast(kind, enabled=False):
             yield

@@ -164,6 +164,11 @@ def product_without(arrays: Sequence[Array], *skipped: int) -> Array:
     return product(kept) if kept else namespace(arrays[0]).ones_like(arrays[0])
 
 
+def term_sizes(factors: Sequence[Array]) -> Array:
+    """For each member, the sum of the squared norms of a CP model's terms."""
+    return namespace(factors[0]).sum(product([squared_norms(f) for f in factors]), axis=1)
+
+
 def outer_lines(factors: Sequence[Array]) -> Array:
     """The Khatri-Rao product of (…, rank, rows) factors, in the same layout."""
     xp = namespace(factors[0])

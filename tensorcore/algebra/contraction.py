@@ -32,4 +32,8 @@ def contract(subscripts: str, *tensors: Any) -> Array:
     if not tensors:
         raise ValueError("contract needs at least one operand after the subscripts")
     with operands({f"operand {place}": tensor for place, tensor in enumerate(tensors)}) as arrays:
-        return backend_of(arrays[0]).compile(_execute)(subscripts, arrays)
+        backend = backend_of(arrays[0])
+        if backend.is_traced(arrays[0]):
+            # Sizes may be symbols here, and the libraries that trace consult opt_einsum themselves.
+            return backend.xp.einsum(subscripts, *arrays)
+        return backend.compile(_execute)(subscripts, arrays)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,17 +64,30 @@ def cast(array: Array, dtype: str) -> Array:
     return xp.astype(array, getattr(xp, dtype), copy=False)
 
 
-def placed_like(tree: T, template: Array) -> T:
-    """`tree` on the backend and device of `template`, its inexact arrays in that precision."""
+def keeping_dtype(array: Array) -> AbstractContextManager[object]:
+    """A context in which rearranging `array` does not narrow it."""
+    backend = backend_of(array)
+    wide = str(array.dtype).endswith(("t64", "128"))
+    return backend.computing(backend.device_of(array), double=wide)
+
+
+def moved_to(tree: T, template: Array) -> T:
+    """`tree` on the backend and device of `template`."""
     backend = backend_of(template)
-    device, double = backend.device_of(template), dtype_name(template) in _DOUBLE_OR_MORE
+    device = backend.device_of(template)
+    moved: T = map_arrays(lambda array: transfer(array, backend, device), tree)
+    return moved
 
-    def place(array: Array) -> Array:
-        if namespace(array).isdtype(array.dtype, ("real floating", "complex floating")):
-            array = cast(array, DTYPES[2 * is_complex(array) + double])
-        return transfer(array, backend, device)
 
-    placed: T = map_arrays(place, tree)
+def placed_like(tree: T, template: Array) -> T:
+    """As `moved_to`, with the inexact arrays in the precision of `template`."""
+    double = dtype_name(template) in _DOUBLE_OR_MORE
+
+    def recast(array: Array) -> Array:
+        inexact = namespace(array).isdtype(array.dtype, ("real floating", "complex floating"))
+        return cast(array, DTYPES[2 * is_complex(array) + double]) if inexact else array
+
+    placed: T = moved_to(map_arrays(recast, tree), template)
     return placed
 
 
@@ -83,11 +96,9 @@ def on_host(tree: T) -> T:
 
     def fetch(array: Array) -> Array:
         array = backend_of(array).to_host(array)
-        return (
-            array
-            if array.dtype.kind in "biu"
-            else array.astype(np.result_type(array, np.float64), copy=False)
-        )
+        if array.dtype.kind in "biu":
+            return array
+        return array.astype(np.promote_types(array.dtype, np.float64), copy=False)
 
     fetched: T = map_arrays(fetch, tree)
     return fetched

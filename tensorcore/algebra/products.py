@@ -1,7 +1,6 @@
 """The public unfoldings and products. All are row-major and differentiable."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from functools import reduce
 from math import prod
 from typing import Any
@@ -11,7 +10,7 @@ from tensorcore_backends import Array, backend_of, namespace
 from ..errors import check_integer, check_mode
 from .arrays import conj, outer_lines
 from .dimension_tree import mttkrps
-from .operands import as_array, is_labelled, operands
+from .operands import as_array, is_labelled, keeping_dtype, operands
 from .stored import Stored
 
 
@@ -20,9 +19,9 @@ def unfold(X: Any, mode: int | str) -> Array:
     array = as_array("X", X)
     axis = _mode_of(X, mode, array.ndim)
     others = [other for other in range(array.ndim) if other != axis]
-    with _keeping_dtype(array):
+    with keeping_dtype(array):
         xp = namespace(array)
-        columns = prod(array.shape[other] for other in others)
+        columns = prod([array.shape[other] for other in others])
         return xp.reshape(xp.permute_dims(array, (axis, *others)), (array.shape[axis], columns))
 
 
@@ -37,9 +36,11 @@ def fold(matrix: Any, mode: int, shape: Sequence[int]) -> Array:
             f"matrix has shape {tuple(array.shape)}, but mode {mode} of shape {tuple(shape)} "
             f"unfolds to {(rows, prod(others))}"
         )
-    with _keeping_dtype(array):
+    with keeping_dtype(array):
         xp = namespace(array)
-        return xp.moveaxis(xp.reshape(array, (rows, *others)), 0, axis)
+        # Not moveaxis, which torch.vmap cannot batch.
+        order = (*range(1, axis + 1), 0, *range(axis + 1, len(others) + 1))
+        return xp.permute_dims(xp.reshape(array, (rows, *others)), order)
 
 
 def khatri_rao(matrices: Iterable[Any]) -> Array:
@@ -122,12 +123,6 @@ def _multiply(tensor: Array, by_mode: dict[int, tuple[str, Array]]) -> Array:
 def _multiply_stored(tensor: Stored, matrices: Sequence[Array | None]) -> Array:
     stacks = [None if matrix is None else matrix[None, ...] for matrix in matrices]
     return tensor.multiply_all(stacks).arranged()[0, ...]
-
-
-def _keeping_dtype(array: Array) -> AbstractContextManager[object]:
-    backend = backend_of(array)
-    wide = str(array.dtype).endswith(("t64", "128"))
-    return backend.computing(backend.device_of(array), double=wide)
 
 
 def _mode_of(X: Any, mode: int | str, order: int) -> int:

@@ -68,6 +68,6 @@ def improved_lines(matrix: Array, lines: Array, depth: int) -> Array:
 def leading_phases(lines: Array) -> Array:
     """The sign, or phase, of the largest entry of each NumPy line; of near equals, the first."""
     sizes = np.abs(lines)
-    leading = (sizes >= (1 - 1e-12) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    entries = lines[np.arange(len(lines)), leading]
+    leading = (sizes >= (1 - 1e-12) * sizes.max(axis=-1, keepdims=True)).argmax(-1, keepdims=True)
+    entries = np.take_along_axis(lines, leading, axis=-1)
     return np.where(entries == 0, 1, np.sign(entries))

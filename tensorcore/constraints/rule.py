@@ -89,3 +89,8 @@ class Traits(NamedTuple):
     """`penalty` is the whole penalty, so that the objective never rises."""
     pins_scale: bool = False
     """The columns cannot shrink, so no scale escapes from this mode, whatever its penalty."""
+
+    @property
+    def is_penalty(self) -> bool:
+        """The mode is penalized, but not bounded."""
+        return self.penalized and not self.fixes_scale

@@ -17,7 +17,7 @@ from .residual import Halves
 @dataclass(frozen=True)
 class Dense(Complete):
     tensor: Stored
-    norm_squared: float
+    norm_squared: float | Array
 
     @classmethod
     def of(cls, tensor: Stored) -> "Dense":

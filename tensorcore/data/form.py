@@ -21,8 +21,8 @@ class DataForm(Protocol):
     """
 
     @property
-    def norm_squared(self) -> float:
-        """The loss of the zero model."""
+    def norm_squared(self) -> float | Array:
+        """The loss of the zero model. A stack of tensors, one for each member, has a vector."""
 
     @property
     def mean_weight(self) -> float: ...
@@ -58,6 +58,11 @@ class DataForm(Protocol):
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
         """As `cp_loss`."""
+
+
+def is_stack(data: DataForm) -> bool:
+    """Whether each member has a tensor of its own. All arrays of such a form lead with them."""
+    return not isinstance(data.norm_squared, float)
 
 
 def present(factors: TuckerFactors) -> list[int]:

@@ -49,6 +49,11 @@ class Prepared(NamedTuple):
     weight_unit: float = 1.0
     """The same for the weights."""
 
+    @property
+    def objective_unit(self) -> float:
+        """The square root of what an objective on the form must be multiplied by."""
+        return self.unit * math.sqrt(self.weight_unit)
+
 
 def read_source(data: Any, entry_weights: Any = None, dtype: Any = None) -> Source:
     labels = _labels(data)
@@ -100,7 +105,7 @@ def _precision(array: Array, dtype: Any) -> str:
     if dtype is None:
         return natural
     try:
-        name = np.dtype(dtype).name
+        name: str = np.dtype(dtype).name
     except TypeError:
         name = str(dtype).rpartition(".")[2]
     if name not in DTYPES:
@@ -110,16 +115,17 @@ def _precision(array: Array, dtype: Any) -> str:
     return name
 
 
-def prepare(source: Source, backend: Backend, device: str, rank: int) -> Prepared:
-    """The data form for a fit of about `rank` components. Plain data are not copied."""
+def prepare(source: Source, backend: Backend, device: str, rank: int | None) -> Prepared:
+    """The data form, which for a CP model depends on its `rank`. Plain data are not copied."""
     home, home_device = source.home
     with home.computing(home_device), HOST.computing("cpu"):
         stored = Stored.of(source.array)
         values = cast(stored.values, source.dtype)
+    _check_room(values, backend, device, copies=0.5 + ((home, home_device) != (backend, device)))
     tensor = Stored(transfer(values, backend, device), stored.axes)
     if source.weights is None:
         dense = Dense.of(tensor)
-        if _in_range(dense.norm_squared, tensor.values):
+        if in_range(dense.norm_squared, tensor.values):
             return Prepared(dense)
     prepared = _prepare_slowly(tensor, source, rank)
     if values is not stored.values and prepared.form.norm_squared == 0:
@@ -127,10 +133,12 @@ def prepare(source: Source, backend: Backend, device: str, rank: int) -> Prepare
     return prepared
 
 
-def _prepare_slowly(tensor: Stored, source: Source, rank: int) -> Prepared:
+def _prepare_slowly(tensor: Stored, source: Source, rank: int | None) -> Prepared:
     """For data that have weights, NaN, infinities or an extreme scale."""
     xp = namespace(tensor.values)
     values, weights, weight_unit = tensor.values, None, 1.0
+    backend = backend_of(values)
+    _check_room(values, backend, backend.device_of(values), copies=4)
     observed = values == values
     if source.weights is not None:
         weights, weight_unit = check_weights(source.weights, tensor)
@@ -146,7 +154,18 @@ def _prepare_slowly(tensor: Stored, source: Source, rank: int) -> Prepared:
     return Prepared(weighted_form(dense, weights, rank, source.labels), unit, weight_unit)
 
 
-def _in_range(norm_squared: float, values: Array) -> bool:
+def _check_room(values: Array, backend: Backend, device: str, copies: float) -> None:
+    """Refuse at once what would run a GPU out of memory halfway."""
+    free = backend.free_memory(device)
+    needed = copies * math.prod(values.shape) * np.dtype(dtype_name(values)).itemsize
+    if free is not None and needed > free:
+        raise MemoryError(
+            f"the fit needs about {needed / 1e9:.3g} GB more on {device}, where {free / 1e9:.3g} GB "
+            "are free; use dtype='float32', free some memory, or pass device='cpu'"
+        )
+
+
+def in_range(norm_squared: float, values: Array) -> bool:
     """Whether the squares of the data, and of their rounding errors, are safe to compute."""
     lowest, highest = (1e-8, 1e24) if epsilon(values) > 1e-10 else (1e-60, 1e60)
     return lowest <= norm_squared <= highest
@@ -154,7 +173,7 @@ def _in_range(norm_squared: float, values: Array) -> bool:
 
 def _rescaled(dense: Dense, source: Source) -> tuple[Dense, float]:
     values = dense.tensor.values
-    if _in_range(dense.norm_squared, values):
+    if in_range(dense.norm_squared, values):
         return dense, 1.0
     peak = _peak(values)
     if not math.isfinite(peak):

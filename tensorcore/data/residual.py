@@ -48,14 +48,14 @@ class Halves(NamedTuple):
         xp = namespace(tensor.values)
         members, _, rows = self.left.shape
         columns = self.right.shape[2]
-        values = xp.reshape(tensor.values, (rows, columns))
+        values = tensor.grouped(rows)
         if weights is not None:
-            weights = xp.reshape(xp.broadcast_to(weights, tensor.lengths), (rows, columns))
+            weights = xp.reshape(xp.broadcast_to(weights, tensor.values.shape), values.shape)
         total = 0
         for block in spans(rows, block_count(members * rows * columns)):
-            residual = matmul(self.left[..., block].mT, self.right) - values[block, :]
+            residual = matmul(self.left[..., block].mT, self.right) - values[..., block, :]
             if weights is None:
                 total += dot(residual, residual)
             else:
-                total += dot(residual, residual * xp.astype(weights[block, :], residual.dtype))
+                total += dot(residual, residual * xp.astype(weights[..., block, :], residual.dtype))
         return total

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcore_backends import Array, backend_of, namespace
+from tensorcore_backends import Array, Backend, backend_of, namespace
 
 from ..algebra.arrays import adjoint, conj, is_complex, product
 from ..algebra.dimension_tree import mttkrps
@@ -79,7 +79,6 @@ def _by_row(holes: Sequence[Array], shape: tuple[int, ...], mode: int) -> Iterat
             yield padded
 
 
-@lru_cache(maxsize=64)
 def _pair_indices(rank: int, symmetric: bool) -> tuple[Array, Array, Array]:
     """Each pair's first and second column, and each Gram entry's pair."""
     first, second = np.triu_indices(rank) if symmetric else np.indices((rank, rank)).reshape(2, -1)
@@ -88,21 +87,28 @@ def _pair_indices(rank: int, symmetric: bool) -> tuple[Array, Array, Array]:
     return first, second, position.ravel()
 
 
-def _pick(array: Array, indices: Array) -> Array:
+@lru_cache(maxsize=64)
+def _placed_indices(backend: Backend, device: str, rank: int, symmetric: bool) -> Any:
+    """Kept on the device, since a step must not wait for a transfer. A compiler embeds its own."""
+    indices = _pair_indices(rank, symmetric)
+    return indices if backend.compiles else [backend.from_host(part, device) for part in indices]
+
+
+def _indices_for(array: Array, rank: int) -> Any:
     backend = backend_of(array)
-    placed = backend.xp.asarray(indices, device=getattr(array, "device", None))
-    return backend.xp.take(array, placed, axis=1)
+    return _placed_indices(backend, backend.device_of(array), rank, not is_complex(array))
 
 
 def column_pairs(lines: Array) -> Array:
     """conj(a_r)·a_s for (members, rank, rows) lines; for real ones, each pair only once."""
-    first, second, _ = _pair_indices(lines.shape[1], not is_complex(lines))
-    return _pick(conj(lines), first) * _pick(lines, second)
+    first, second, _ = _indices_for(lines, lines.shape[1])
+    xp = namespace(lines)
+    return xp.take(conj(lines), first, axis=1) * xp.take(lines, second, axis=1)
 
 
 def unpack_pairs(sums: Array, rank: int) -> Array:
     """Sums over `column_pairs` as (members, rank, rank, rows) matrices."""
-    entries = _pick(sums, _pair_indices(rank, not is_complex(sums))[2])
+    entries = namespace(sums).take(sums, _indices_for(sums, rank)[2], axis=1)
     return namespace(sums).reshape(entries, (sums.shape[0], rank, rank, sums.shape[2]))
 
 

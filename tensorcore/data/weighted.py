@@ -27,7 +27,7 @@ class Weighted:
     row_grams: FromWeights | FromHoles
     row_scales: Factors
     """A vector per mode whose outer product is near the weights' square root."""
-    norm_squared: float
+    norm_squared: float | Array
     mean_weight: float
 
     @property
@@ -65,7 +65,7 @@ class Weighted:
         """
         xp, scales = namespace(self.template), self.row_scales
         nearby = Gramian.at(tuple(f * s for f, s in zip(factors, scales, strict=True)), damping)
-        scale, rhs = xp.concat(scales), xp.concat(descents, axis=2)
+        scale, rhs = xp.concat(scales, axis=-1), xp.concat(descents, axis=2)
 
         def precondition(residual: Array) -> Array:
             steps = nearby.solve(split_rows(residual / scale, factors), inner)
@@ -92,8 +92,8 @@ class Weighted:
         xp, axes = namespace(self.template), self.tensor.axes
         regressors = core.multiply_all(each(lambda f: f.mT, factors, but=mode)).matrix(mode, axes)
         members, rank, fibres = regressors.shape
-        lengths = list(self.tensor.lengths)
-        lengths[axes.index(mode)] = self.weights.shape[axes.index(mode)]
+        lengths, axis = list(self.tensor.values.shape), axes.index(mode) - len(axes)
+        lengths[axis] = self.weights.shape[axis]
         spread = Stored(xp.broadcast_to(self.weights, tuple(lengths)), axes)
         weights = xp.astype(spread.unfolding(mode), regressors.dtype, copy=False)
         sums = sum(

@@ -8,7 +8,7 @@ from tensorcore_backends import HOST, Array, backend_of, namespace, transfer
 
 from ..algebra.arrays import Factors, dot, dtype_name, like, real
 from ..algebra.dimension_tree import mttkrps
-from ..algebra.operands import cast, on_host, placed_like
+from ..algebra.operands import cast, moved_to, on_host, placed_like
 from ..algebra.stored import Stored
 from ..errors import warn
 from ..models import Labels
@@ -34,41 +34,36 @@ def check_weights(weights: Array, tensor: Stored) -> tuple[Array, float]:
 
 
 def weighted_form(
-    dense: Dense, weights: Array, rank: int, labels: Labels | None
+    dense: Dense, weights: Array, rank: int | None, labels: Labels | None
 ) -> Dense | Weighted:
     """`dense` is zero where the weights are, and they broadcast to its stored values."""
     tensor, xp = dense.tensor, namespace(weights)
     weights = _without_repeats(weights)
-    count, present = math.prod(weights.shape), int(xp.count_nonzero(weights))
     binary = weights.dtype == xp.bool or bool(xp.all((weights == 0) | (weights == 1)))
-    if binary and present == count:
+    missing = math.prod(weights.shape) - int(xp.count_nonzero(weights))
+    if binary and not missing:
         return dense
-    row_grams: FromHoles | FromWeights
-    holes = None
-    if (
-        binary
-        and tuple(weights.shape) == tensor.lengths
-        and holes_pay(count - present, tensor.lengths, rank)
-    ):
-        holes = _holes(weights, tensor)
-    if holes is None:
-        row_grams = FromWeights(
-            Stored(cast(weights, dtype_name(tensor.values)), tensor.axes), tensor.lengths
-        )
-        means = on_host(backend_of(weights).compile(_slice_means)(row_grams.weights))
-    else:
-        row_grams = placed_like(FromHoles.at(holes, tensor.shape), tensor.values)
-        means = _slice_means_from(holes, tensor.shape)
-    means = tuple(np.broadcast_to(m, (size,)) for m, size in zip(means, tensor.shape, strict=True))
+    few = binary and rank is not None and holes_pay(missing, weights.shape, rank)
+    row_grams, means = _row_grams(tensor, weights, _holes(weights, tensor) if few else None)
     _warn_of_empty_slices(means, labels)
     weighted, norm_squared = tensor, dense.norm_squared
     if not binary:
         weighted = Stored(tensor.values * weights, tensor.axes)
         norm_squared = float(xp.sum(dot(weighted.values, tensor.values)))
-    scales = placed_like(_row_scales(means), tensor.values)
-    return Weighted(
-        tensor, weighted, weights, row_grams, scales, norm_squared, float(means[0].mean())
-    )
+    scales, mean = placed_like(_row_scales(means), tensor.values), float(means[0].mean())
+    return Weighted(tensor, weighted, weights, row_grams, scales, norm_squared, mean)
+
+
+def _row_grams(
+    tensor: Stored, weights: Array, holes: list[Array] | None
+) -> tuple[FromHoles | FromWeights, Factors]:
+    """The source of the rows' Gram matrices, and the mean weight of each slice."""
+    shape = tensor.shape
+    if holes is not None:
+        return moved_to(FromHoles.at(holes, shape), tensor.values), _slice_means_from(holes, shape)
+    stored = Stored(cast(weights, dtype_name(tensor.values)), tensor.axes)
+    means = on_host(backend_of(weights).compile(_slice_means)(stored))
+    return FromWeights(stored, tensor.lengths), tuple(map(np.broadcast_to, means, shape))
 
 
 def _without_repeats(weights: Array) -> Array:
@@ -85,7 +80,9 @@ def _without_repeats(weights: Array) -> Array:
 
 
 def _holes(weights: Array, tensor: Stored) -> list[Array] | None:
-    """The missing entries' indices by mode, unless they crowd into some slice."""
+    """The missing entries' indices by mode, unless they repeat or crowd into some slice."""
+    if tuple(weights.shape) != tensor.lengths:
+        return None
     xp = namespace(weights)
     flat = xp.nonzero(xp.reshape(~xp.astype(weights, xp.bool, copy=False), (-1,)))[0]
     by_axis = np.unravel_index(transfer(flat, HOST, "cpu"), tensor.lengths)

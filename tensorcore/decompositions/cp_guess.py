@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, epsilon
+from ..algebra.arrays import Factors, epsilon, term_sizes
 from ..algebra.operands import on_host
 from ..algebra.subspace import widened
 from ..data.compressed import Compressed
@@ -15,7 +15,7 @@ from ..data.dense import Dense
 from ..solvers import GaussNewton
 from ..solvers.algebraic import algebraic_start
 from ..solvers.algebraic.pencil import groupings, pencil_factors
-from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_component
+from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_components
 from ..solvers.compression import attainable
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
@@ -65,13 +65,13 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
     if not _is_tame(small, ending.point):
         return Guess(ending) if counted else None
     leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)
-    weakest = weakest_component(core, small.project_all(ending.point))
+    weakest = weakest_components(core, small.project_all(ending.point))[0]
     return Guess(ending, ending.settled and is_clear_cut(weakest, leftover))
 
 
 def _is_tame(small: Compressed, point: Factors) -> bool:
     """Whether no components are far larger than the tensor, cancelling each other."""
-    return bool(CPProblem.free(small).term_sizes(point)[0] < 100 * small.norm_squared)
+    return bool(term_sizes(point)[0] < 100 * small.norm_squared)
 
 
 def _is_perfect(search: CPSearch, small: Compressed, point: Factors, loss: float) -> bool:
@@ -109,7 +109,7 @@ def _algebraic(search: CPSearch, small: Compressed, rank: int) -> tuple[Factors 
         points = _singular_terms(values, rank)
     elif usable := groupings(core.shape, rank):
         count = PENCILS if prod(core.shape) * rank < 1e6 else 1
-        points = pencil_factors(values, rank, usable[0], count, rng)
+        points = pencil_factors(values[None], rank, usable[0], count, rng)
     elif found := algebraic_start(values, None, rank, rng):
         points = tuple(factor[None] for factor in found)
     else:

@@ -14,7 +14,7 @@ from ..data.residual import Halves
 from ..data.weighted import Weighted
 from ..solvers import ALS, GaussNewton
 from ..solvers.algebraic import algebraic_start
-from ..solvers.assurance import is_clear_cut, weakest_component
+from ..solvers.assurance import is_clear_cut, weakest_components
 from ..solvers.compression import SMALL, attainable, compress
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
@@ -74,13 +74,13 @@ def _by_imputation(search: CPSearch, data: Weighted, model: Ending) -> Ending | 
 
 
 def _is_clear_cut(search: CPSearch, data: Weighted, ending: Ending) -> bool:
-    weakest = weakest_component(data, ending.point)
+    weakest = weakest_components(data, ending.point)[0]
     if is_clear_cut(weakest, abs(ending.objective)):
         return True
     residual = _derived(data, ending.point, with_model=False)
     ranks = attainable(data.shape, [2] * len(data.shape))
     structure = compress(residual, ranks, search.job.rng).core.norm_squared
-    return is_clear_cut(weakest, structure * data.mean_weight)
+    return bool(is_clear_cut(weakest, structure * data.mean_weight))
 
 
 def _derived(data: Weighted, point: Factors, with_model: bool) -> Dense:

@@ -93,7 +93,7 @@ def _suffices(search: CPSearch, first: Guess) -> bool:
 
 def _aligned(search: CPSearch, free: Guess) -> Guess:
     point, nearness = align(free.ending.point, search.modes)
-    return Guess(Ending(free.ending.start, point), free.clear_cut and nearness > NEARLY_FEASIBLE)
+    return Guess(Ending(free.ending.start, point), free.clear_cut and nearness[0] > NEARLY_FEASIBLE)
 
 
 def _through(

@@ -18,13 +18,12 @@ from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, GaussNewton
-from ..solvers.alignment import align, share_scale
+from ..solvers.alignment import align, random_point
 from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL, attainable, compress
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
-from ..solvers.starts import random_factors, with_norm
 from ..solvers.step import Solver
 from .job import Job
 
@@ -55,7 +54,9 @@ class CPSearch:
         """About what one member's sweep costs, counting small algebra at its slower rate."""
         rank, rows = self.rank, sum(data.shape)
         entries = prod(data.core.shape if isinstance(data, Compressed) else data.shape)
-        flops = 4 * entries * (rank + 2) + 8 * len(data.shape) * rank**3 + 40 * rows * rank**2
+        flops: float = (
+            4 * entries * (rank + 2) + 8 * len(data.shape) * rank**3 + 40 * rows * rank**2
+        )
         if isinstance(data, Weighted):
             flops += 2 * prod(data.weights.shape) * rank**2 + 2e4 * rows
         return float(flops)
@@ -93,12 +94,13 @@ class CPSearch:
 
     def random_starts(self, count: int, data: DataForm) -> list[Ending]:
         job = self.job
-        drawn = random_factors(job.rng, count, self.rank, data.shape, is_complex(data.template))
-        signed = zip(drawn, self.modes, strict=True)
-        factors = tuple(np.abs(f) + 0 * f if mode.traits.fixes_sign else f for f, mode in signed)
-        factors = with_norm(factors, data.norm_squared / data.mean_weight)
+        norms, complex_ = (
+            np.full(count, data.norm_squared / data.mean_weight),
+            is_complex(data.template),
+        )
+        factors = random_point(job.rng, norms, self.rank, data.shape, complex_, self.modes)
         if not any(mode.terms.l1 for mode in self.modes):
-            return job.new_starts(share_scale(factors, self.modes))
+            return job.new_starts(factors)
         # A sparsity penalty would erase, for good, components that explain nothing yet.
         warm = job.search(
             "als without the penalty", ALS(), CPProblem.free(data), job.new_starts(factors),
@@ -144,13 +146,13 @@ class CPSearch:
 
     def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
         """Without the endings that win by a hair, through a component that grows in the holes."""
-        best, *others = ordered = ranked(endings)
-        if not (others and isinstance(self.data, Weighted)):
+        ordered = ranked(endings)
+        if not (len(ordered) > 1 and isinstance(self.data, Weighted)):
             return ordered
         for position, ending in enumerate(ordered):
-            if ending.objective > HAIR * best.objective:
+            if ending.objective > HAIR * ordered[0].objective:
                 break
-            if not hidden_components(self.data, ending.point, share=0.1).size:
+            if not hidden_components(self.data, ending.point, share=0.1).any():
                 return ordered[position:]
         return ordered
 

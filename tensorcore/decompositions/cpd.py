@@ -5,39 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Precision, map_arrays
+from tensorcore_backends import Precision
 
-from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..constraints import Nonnegative
-from ..constraints.balancing import Balancer
-from ..constraints.binding import BoundMode, bind, parse
+from ..constraints.binding import parse
 from ..data.dense import Dense
-from ..data.intake import Prepared, Source, prepare, read_source
-from ..errors import check_choice, check_integer
+from ..data.intake import prepare, read_source
+from ..data.weighted import Weighted
 from ..models import CP
-from ..solvers import ALS, LBFGS, Algebraic, GaussNewton
+from ..solvers import ALS, Algebraic, GaussNewton
 from ..solvers.algebraic import decompose
-from ..solvers.alignment import share_scale
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
 from .cp_holes import host_arrays
 from .cp_plans import plan
-from .cp_result import build_cp, factors_of, warn_if_degenerate, warn_if_runaway
+from .cp_result import build_cps, point_of
 from .cp_search import CPSearch
+from .cp_setup import Method, check_method, check_rank, default_tolerances, lacks_a_scale, pose
+from .degeneracy import warn_if_degenerate, warn_if_runaway
 from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
-
-Method = ALS | GaussNewton | LBFGS | Algebraic
-METHODS: dict[str, Method | None] = {
-    "auto": None,
-    "als": ALS(),
-    "gauss-newton": GaussNewton(),
-    "lbfgs": LBFGS(),
-    "algebraic": Algebraic(),
-}
-LARGEST_RANK = 10_000
 
 
 def cpd(
@@ -75,7 +64,7 @@ def cpd(
         starts: How many starts to run. "auto" runs more only while the best fit is in doubt.
         init: "auto", "random", or a `CP` model to continue from.
         tol: Stop when an iteration lowers the objective by less than this share. The default is
-            1e-8 (1e-6 in single precision), eased a hundredfold as a slow fit drags on. With 0,
+            1e-8 (1e-6 in single precision), eased as a slow fit drags on. With 0,
             exactly `max_iter` iterations run.
         max_iter: A limit on `report.iterations`.
         seed: For the random draws, which are the same on every backend.
@@ -90,93 +79,42 @@ def cpd(
     Returns:
         The best model found, in the library and on the device of `data`.
     """
-    rank = check_integer("rank", rank)
-    if rank > LARGEST_RANK:
-        raise ValueError(f"rank must be at most {LARGEST_RANK}, got {rank}")
-    check_choice("loss", loss, ("squared",))
-    options = check_options(CP, starts, init, tol, max_iter, seed, precision, progress, callback)
-    solver = (
-        method if isinstance(method, Method) else METHODS[check_choice("method", method, METHODS)]
-    )
+    rank = check_rank(rank)
+    options = check_options((CP,), starts, init, tol, max_iter, seed, precision, progress, callback)
     source = read_source(data, entry_weights, dtype)
     per_mode = parse(constraints, len(source.shape), source.labels)
-    _check_combination(source, rank, any(per_mode), solver, init)
-    with computing(source, backend, device, precision) as (chosen, place):
-        prepared, modes = _prepare(
-            source, per_mode, rank, partial(prepare, backend=chosen, device=place, rank=rank)
-        )
-        rules, balancer = map_arrays(
-            lambda array: chosen.from_host(array, place),
-            (tuple(mode.rule for mode in modes), Balancer.of(modes)),
-        )
-        descends = all(mode.traits.measurable for mode in modes)
-        problem = CPProblem(prepared.form, rules, balancer, descends=descends)
-        single = source.dtype in ("float32", "complex64")
-        build = partial(build_cp, source, modes, prepared.unit)
-        job = Job(
-            "cpd", prepared, problem, options, build, (1e-6, 1e-5) if single else (1e-8, 3e-6)
-        )
-        search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
-        model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
-        warn_if_runaway(prepared.form, factors_of(model, modes, prepared.unit))
-    warn_if_degenerate(model)
-    return model
-
-
-def _check_combination(
-    source: Source, rank: int, constrained: bool, solver: Method | None, init: str | CP
-) -> None:
-    if constrained and not isinstance(solver, ALS | None):
-        raise ValueError(
-            f"constraints are not supported by {type(solver).__name__}; use method='auto' or 'als'"
-        )
-    if isinstance(solver, Algebraic) and init != "auto":
-        raise ValueError("method='algebraic' takes no init; drop one of the two")
+    solver = check_method(method, loss, any(per_mode), init)
     if isinstance(init, CP):
         check_init(source, init, init.rank, rank)
-
-
-def _prepare(
-    source: Source, per_mode: Any, rank: int, prepare: Any
-) -> tuple[Prepared, tuple[BoundMode, ...]]:
-    def bound(source: Source, per_mode: Any) -> tuple[Prepared, tuple[BoundMode, ...]]:
-        prepared = prepare(source)
-        ranks = [rank] * len(source.shape)
-        return prepared, bind(
-            per_mode,
-            source.shape,
-            ranks,
-            source.dtype,
-            prepared.unit,
-            weight_unit=prepared.weight_unit,
-        )
-
-    prepared, modes = bound(source, per_mode)
-    if not all(mode.traits.pins_scale for mode in modes):
-        return prepared, modes
-    # No factor can take the components' sizes, so a further mode of size one does.
-    positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
-    return bound(source.with_trailing_mode(), (*per_mode, positive))
+    with computing(source, backend, device, precision) as place:
+        prepared = prepare(source, *place, rank)
+        problem, modes = pose(prepared, per_mode, rank, source.dtype)
+        if lacks_a_scale(modes):  # a further mode, of size one, takes it
+            positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
+            prepared = prepare(source.with_trailing_mode(), *place, rank)
+            problem, modes = pose(prepared, (*per_mode, positive), rank, source.dtype)
+        build = partial(build_cps, source, modes, prepared.unit)
+        job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
+        search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
+        model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
+        if isinstance(prepared.form, Weighted) and prepared.form.is_binary:
+            warn_if_runaway(prepared.form, point_of(model, modes, prepared.unit))
+    warn_if_degenerate(model)
+    return model
 
 
 def _solve(
     search: CPSearch, problem: CPProblem, solver: Method | None, unit: float
 ) -> list[Ending]:
-    job, init = search.job, search.options.init
-    if isinstance(solver, Algebraic) and search.data.norm_squared > 0:
-        return _algebraic(search, solver)
+    job, data, init = search.job, search.data, search.options.init
     if isinstance(init, CP):
-        point = share_scale(balance(factors_of(init, search.modes, unit)), search.modes)
-        quick = (
-            search.newton_if_cheap(GaussNewton(1e-3))
-            if problem.is_free and isinstance(search.data, Dense)
-            else None
-        )
-        return search.finish_from_scratch(job.new_starts(point), quick)
-    if search.data.norm_squared == 0:
-        zeros = tuple(np.zeros((1, search.rank, rows)) for rows in search.data.shape)
+        plain = problem.is_free and isinstance(data, Dense)
+        quick = search.newton_if_cheap(GaussNewton(1e-3)) if plain else None
+        return search.finish_from_scratch(job.new_starts(point_of(init, search.modes, unit)), quick)
+    if data.norm_squared == 0:
+        zeros = tuple(np.zeros((1, search.rank, rows)) for rows in data.shape)
         return search.finish(job.new_starts(zeros), ALS())
-    return plan(search, problem)
+    return _algebraic(search, solver) if isinstance(solver, Algebraic) else plan(search, problem)
 
 
 def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:
@@ -192,5 +130,5 @@ def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:
     with job.monitor.stage("algebraic", values):
         factors, description = decompose(values, observed, search.rank, settings, job.rng)
     job.monitor.rename_stage(description)
-    point: Factors = expand(balance(tuple(factor[None] for factor in factors)))
+    point = expand(balance(tuple(factor[None] for factor in factors)))
     return [start._replace(converged=True) for start in job.new_starts(point)]

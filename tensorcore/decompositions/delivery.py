@@ -1,12 +1,15 @@
 """Handing results back to the caller."""
 
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from tensorcore_backends import Array, map_arrays
 
+from ..constraints.binding import BoundMode
 from ..data.intake import Source
+from ..solvers.outcome import Ending
 
 T = TypeVar("T")
 
@@ -25,3 +28,15 @@ def deliver(source: Source, tree: T, real: bool = False) -> T:
 
     placed: T = map_arrays(place, tree)
     return placed
+
+
+def parameters_of(
+    bound: Mapping[int, BoundMode], factors: Sequence[Array], endings: Sequence[Ending]
+) -> list[dict[int, dict[str, Array]]]:
+    """For each member of stacked NumPy factors, the atoms, poles or coefficients by mode."""
+    found = []
+    for member, ending in enumerate(endings):
+        memories = zip(bound.items(), ending.memory or [None] * len(bound), strict=False)
+        by_mode = {m: rule.parameters(factors[m][member], memory) for (m, rule), memory in memories}
+        found.append({mode: values for mode, values in by_mode.items() if values})
+    return found

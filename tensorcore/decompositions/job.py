@@ -3,22 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Generic, TypeVar
 
-from tensorcore_backends import Array, backend_of
-
-from ..algebra.arrays import Factors, epsilon
-from ..algebra.operands import placed_like
+from ..algebra.arrays import Factors
 from ..data.intake import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
+from ..models.batch import Batch
 from ..solvers import driver
-from ..solvers.driver import View
+from ..solvers.driver import Snapshot, View
 from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, distinct
 from ..solvers.referee import Stopping, resolution
 from ..solvers.step import Problem, Solver
 from .options import Options
+from .reporting import ending_at, make_report, measure, share_of
 
 M = TypeVar("M", bound=Model)
 
@@ -39,18 +39,18 @@ class Job(Generic[M]):
         prepared: Prepared,
         problem: Problem,
         options: Options,
-        build: Callable[[Ending], M],
+        build: Callable[[Sequence[Ending]], Batch[M]],
         tolerances: tuple[float, float],
     ) -> None:
         """`tolerances` are the default one and the one that it eases to."""
         self.data, self.options, self.rng = prepared.form, options, options.rng
         self.problem = problem._replace(exact=options.precision == "fast")
-        unit = prepared.unit * math.sqrt(prepared.weight_unit)
-        self.monitor = Monitor(title, build, options.progress, options.callback, unit)
+        self.monitor = Monitor(title, options.progress, options.callback, prepared.objective_unit)
         self.resolution = resolution(self.data)
         self._build, self._tolerances = build, tolerances
         self._reached: dict[int, float] = {}
         self._count = 0
+        self._leader: Callable[[], list[Ending]] = list
 
     def new_starts(self, points: Factors) -> list[Ending]:
         """One start for each member of `points`."""
@@ -130,24 +130,25 @@ class Job(Generic[M]):
         try:
             endings = plan()
         except _Stopped:
-            assert self.monitor.best is not None
-            endings = [self.monitor.best()._replace(objective=math.nan)]
+            endings = [self._leader()[0]._replace(objective=math.nan)]
         finally:
             self.monitor.close()
-        measured = [(ending, *self._measure(ending)) for ending in self.shortlist(endings)]
-        measured.sort(key=lambda row: row[1] + row[2])
-        leader, loss, penalty = measured[0]
+        measured = sorted(map(self._measure, self.shortlist(endings)), key=lambda row: row[2])
+        leader, _, lowest = measured[0]
         if not (leader.converged or self.monitor.stopped or self.options.tol == 0):
             warn(
                 f"the fit had not converged after {len(self.monitor.history)} iterations; "
                 "raise max_iter, or continue from this model with init=",
                 ConvergenceWarning,
             )
-        best, *others = (
-            replace(self._build(row[0]), report=self._report(*row, loss + penalty))
-            for row in measured
-        )
-        return replace(best, alternatives=tuple(others))
+        models = self._build([row[0] for row in measured])
+        best, *others = models.with_reports([self._report(*row, lowest) for row in measured])
+        return replace(best, alternatives=tuple(others)) if others else best
+
+    def _measure(self, ending: Ending) -> tuple[Ending, float, float]:
+        """The ending with its loss and its objective."""
+        [loss], [penalty] = measure(self.problem, [ending], self.options.precision == "fast")
+        return ending, float(loss), float(loss + penalty)
 
     def _allowance(self, final: bool) -> float:
         """Of a caller's `max_iter`, the search may spend half."""
@@ -165,49 +166,25 @@ class Job(Generic[M]):
         view: View,
     ) -> list[Ending]:
         with self.monitor.stage(name, problem.data.template):
-            endings = driver.run(solver, problem, starts, stopping, self.monitor, view)
+            endings = driver.run(solver, problem, starts, stopping, self.monitor, view, self._watch)
         if self.monitor.stopped:
             raise _Stopped
         return endings
 
-    def _measure(self, ending: Ending) -> tuple[float, float]:
-        """The loss and the penalty, the loss from the residual where rounding could show."""
-        template = self.data.template
-        backend, point = backend_of(template), placed_like(ending.point, template)
-        with backend.computing(backend.device_of(template)):
-            penalty, terms = map(float, backend.compile(_sizes)(self.problem, point))
-            loss = ending.objective - penalty
-            cancelled = penalty + (0 if ending.exact else terms + self.data.norm_squared)
-            trusted = 64 * epsilon(template) * cancelled <= 1e-3 * loss < math.inf
-            if self.options.precision == "fast" or not trusted:
-                loss = float(backend.compile(_loss)(self.problem, point))
-        if not math.isfinite(loss + penalty):
-            raise ValueError("the fit overflowed; rescale the data, the weights or init")
-        return loss, penalty
+    def _watch(self, snapshot: Snapshot) -> None:
+        """Record the best start so far."""
+        leader, history = int(snapshot.objectives.argmin()), self.monitor.history
+        objective = float(snapshot.objectives[leader])
+        if not history or objective <= history[-1] or not self.problem.descends:
+            self._leader = partial(snapshot.endings, [leader])
+        else:
+            objective = history[-1]
+        fetch = self._leader
+        self.monitor.record(objective, lambda: self._build(fetch())[0])
 
-    def _report(self, ending: Ending, loss: float, penalty: float, lowest: float) -> Report:
-        """Objectives met on the way are held to `lowest`, which rounding may have undercut."""
-        monitor, norm_squared = self.monitor, self.data.norm_squared
-        floor = monitor.in_user_units(lowest)
-        history = [
-            max(value, floor) if self.problem.descends else value for value in monitor.history
-        ]
-        reached = {**self._reached, ending.start: loss + penalty}
-        return Report(
-            relative_error=math.sqrt(loss / norm_squared) if norm_squared else float(loss > 0),
-            objective=monitor.in_user_units(loss + penalty),
-            converged=ending.converged,
-            iterations=len(history),
-            history=(*history[:-1], floor)[: len(history)],
-            starts=tuple(max(monitor.in_user_units(reached[n]), floor) for n in sorted(reached)),
-            stages=tuple(monitor.stages),
-        )
-
-
-def _sizes(problem: Problem, point: Factors) -> tuple[Array, Array]:
-    terms = problem.term_sizes(point)
-    return (problem.penalty(point) + 0 * terms)[0], terms[0]
-
-
-def _loss(problem: Problem, point: Factors) -> Array:
-    return problem.loss(point)[0]
+    def _report(self, ending: Ending, loss: float, objective: float, lowest: float) -> Report:
+        history = ending_at(self.monitor.history, lowest, self.problem.descends)
+        reached = {**self._reached, ending.start: objective}
+        starts = [max(reached[number], lowest) for number in sorted(reached)]
+        relative = share_of(loss, self.data.norm_squared)
+        return make_report(self.monitor, relative, objective, ending.converged, history, starts)

@@ -1,7 +1,5 @@
 """The multilinear singular value decomposition."""
 
-import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +12,15 @@ from ..algebra.stored import Stored
 from ..data.dense import Dense
 from ..data.intake import prepare, read_source
 from ..errors import check_choice, check_nonnegative
-from ..models import Report, Tucker
+from ..models import Tucker, TuckerBatch
 from ..solvers.compression import attainable
 from ..solvers.monitor import Monitor
 from ..solvers.truncation import Bases, principal_axes, truncate_to_loss, truncate_to_ranks
 from .delivery import deliver
 from .options import Seed, computing, generator
-from .tucker_result import check_ranks, to_model
+from .reporting import make_report, share_of
+from .tucker_result import tucker_arrays
+from .tucker_setup import check_ranks
 
 
 def mlsvd(
@@ -55,7 +55,7 @@ def mlsvd(
     shape = source.shape
     wanted = attainable(shape, shape) if ranks is None else check_ranks(ranks, source)
     with computing(source, backend, device, precision) as (chosen, place):
-        form, unit, _ = prepare(source, chosen, place, rank=1)
+        form, unit, _ = prepare(source, chosen, place, rank=None)
         if not isinstance(form, Dense):
             raise ValueError("data has missing entries, which mlsvd cannot take; use tucker")
         monitor = Monitor("mlsvd", unit=unit)
@@ -72,15 +72,11 @@ def mlsvd(
             modes = [mode for mode, rank in enumerate(wanted) if rank is not None]
             core, bases = principal_axes(core, bases, modes)
         loss = _loss(form, core, bases, precision)
-        objective = monitor.in_user_units(loss)
-        error = math.sqrt(loss / (form.norm_squared or 1))
-        report = Report(error, objective, True, 0, (), (objective,), tuple(monitor.stages))
-        values = _singular_values(on_host(core), modes)
-        return replace(
-            to_model(source, core, bases, unit),
-            singular_values=deliver(source, tuple(unit * v for v in values), real=True),
-            report=report,
-        )
+        report = make_report(monitor, share_of(loss, form.norm_squared), loss, True, (), [loss])
+        values = tuple(unit * v for v in _singular_values(on_host(core), modes))
+        details = {"singular_values": deliver(source, values, real=True), "labels": source.labels}
+        arrays = tucker_arrays(source, core, bases, unit)
+        return TuckerBatch(arrays, ({"report": report, **details},))[0]
 
 
 def _loss(data: Dense, core: Stored, bases: Bases, precision: Precision) -> float:

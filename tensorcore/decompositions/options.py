@@ -24,7 +24,8 @@ class Options(NamedTuple):
 
     starts: int | None
     """None leaves the number to the plan."""
-    init: str | Model
+    init: Any
+    """One of "auto", "random" or a model."""
     tol: float | None
     max_iter: int | None
     rng: np.random.Generator
@@ -34,23 +35,24 @@ class Options(NamedTuple):
 
 
 def check_options(
-    kind: type[Model],
-    starts: Any,
-    init: Any,
-    tol: Any,
-    max_iter: Any,
-    seed: Any,
-    precision: Precision,
-    progress: Any,
-    callback: Any,
+    kinds: tuple[type, ...],
+    starts: Any = "auto",
+    init: Any = "auto",
+    tol: Any = None,
+    max_iter: Any = None,
+    seed: Any = 0,
+    precision: Precision = "highest",
+    progress: Any = None,
+    callback: Any = None,
 ) -> Options:
+    """`kinds` are the models that `init` may be."""
     if isinstance(starts, str) and starts != "auto":
         raise ValueError(f"starts must be 'auto' or a positive integer, got {starts!r}")
     if isinstance(init, str):
         check_choice("init", init, ("auto", "random"))
-    elif not isinstance(init, kind):
+    elif not isinstance(init, kinds):
         raise TypeError(
-            f"init must be 'auto', 'random' or a {kind.__name__} model, got {type(init).__name__}"
+            f"init must be 'auto', 'random' or a {kinds[0].__name__} model, got {type(init).__name__}"
         )
     if progress not in (None, True, False):
         raise TypeError(f"progress must be True, False or None, got {progress!r}")

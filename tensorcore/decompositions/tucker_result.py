@@ -1,54 +1,51 @@
-"""Tucker ranks on the way in, and Tucker models on the way out."""
+"""From a solver's points to Tucker models in their standard form, for any number of members."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorcore_backends import Array
 
+from ..algebra.arrays import unit_lines
 from ..algebra.operands import on_host
 from ..algebra.stored import Stored
+from ..constraints.rule import Free
 from ..data.intake import Source
-from ..errors import check_integer, check_mode
-from ..models import Tucker
-from .delivery import deliver
-
-LONGEST_WHOLE_MODE = 20_000
-"""A mode that is left whole gets the identity as its factor, which must fit in memory."""
-
-
-def check_ranks(ranks: Any, source: Source) -> tuple[int | None, ...]:
-    """One rank or None for each mode, from one for all, a sequence, or `{mode: rank}`."""
-    shape = source.shape
-    if isinstance(ranks, Mapping):
-        by_mode = {check_mode(mode, len(shape), source.labels): r for mode, r in ranks.items()}
-        ranks = [by_mode.get(mode) for mode in range(len(shape))]
-    elif isinstance(ranks, str) or np.ndim(ranks) == 0:
-        ranks = [check_integer("ranks", ranks)] * len(shape)
-    if len(ranks) != len(shape):
-        raise ValueError(
-            f"ranks must have one entry for each of the {len(shape)} modes, got {ranks}"
-        )
-    checked = tuple(
-        r if r is None else check_integer(f"ranks[{m}]", r) for m, r in enumerate(ranks)
-    )
-    for mode, (rank, size) in enumerate(zip(checked, shape, strict=True)):
-        if rank is None and size > LONGEST_WHOLE_MODE:
-            raise ValueError(
-                f"mode {mode} has size {size}, and only up to {LONGEST_WHOLE_MODE} can be left "
-                "whole; a rank equal to the product of the other ranks gives the same fit"
-            )
-        if rank is not None and rank > size:
-            raise ValueError(f"ranks[{mode}] is {rank} but mode {mode} has size {size}; lower it")
-    return checked
+from ..models import TuckerBatch
+from ..solvers.outcome import Ending, stack_points
+from ..solvers.truncation import principal_axes
+from ..solvers.tucker_point import split
+from .delivery import deliver, parameters_of
+from .tucker_setup import Layout
 
 
-def to_model(source: Source, core: Stored, factors: Sequence[Array | None], unit: float) -> Tucker:
-    """From one member's core and lines, None standing for the identity."""
+def build_tuckers(source: Source, layout: Layout, endings: Sequence[Ending]) -> TuckerBatch:
+    """Free modes become orthonormal and principal; others get unit columns where they may."""
+    core, factors = split(on_host(stack_points(endings)), layout.modes)
+    free, penalized = [], layout.core_rule is not None and layout.core_rule.penalized
+    for mode, bound in layout.bound.items():
+        lines = factors[mode] * bound.unit
+        if layout.core_rule is None and isinstance(bound.rule, Free):
+            basis, mixing = np.linalg.qr(lines.mT)
+            lines, core = basis.mT, core.multiply(mixing, mode)
+            free.append(mode)
+        elif not (bound.traits.fixes_scale or penalized):
+            norms = np.linalg.norm(lines, axis=2, keepdims=True)
+            lines, core = unit_lines(lines), core.multiply(norms * np.eye(norms.shape[1]), mode)
+        factors[mode] = lines
+    arrays = tucker_arrays(source, *principal_axes(core, factors, free), layout.unit)
+    found = parameters_of(layout.bound, on_host(arrays[1]), endings)
+    return TuckerBatch(arrays, tuple({"labels": source.labels, "parameters": p} for p in found))
+
+
+def tucker_arrays(
+    source: Source, core: Stored, factors: Sequence[Array | None], unit: float
+) -> tuple[Array, tuple[Array, ...]]:
+    """Stacked cores and factors for the caller, from lines; None stands for the identity."""
     matrices = tuple(
-        np.eye(size, dtype=source.dtype) if lines is None else lines[0].T
+        np.broadcast_to(np.eye(size, dtype=bool), (core.members, size, size))
+        if lines is None
+        else lines.mT
         for lines, size in zip(on_host(list(factors)), source.shape, strict=True)
     )
-    values = on_host(core).arranged()[0] * unit
-    return Tucker(*deliver(source, (values, matrices)), labels=source.labels)
+    return deliver(source, (on_host(core).arranged() * unit, matrices))

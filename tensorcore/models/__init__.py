@@ -1,8 +1,19 @@
 """The immutable results of decompositions."""
 
 from .base import Labels, Model
+from .batch import CPBatch, TuckerBatch
 from .cp import CP, RowConstraint
 from .report import Report, Stage
 from .tucker import Tucker
 
-__all__ = ["CP", "Labels", "Model", "Report", "RowConstraint", "Stage", "Tucker"]
+__all__ = [
+    "CP",
+    "CPBatch",
+    "Labels",
+    "Model",
+    "Report",
+    "RowConstraint",
+    "Stage",
+    "Tucker",
+    "TuckerBatch",
+]

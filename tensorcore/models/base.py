@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -13,6 +13,7 @@ from tensorcore_backends import (
     map_arrays,
     resolve_placement,
     transfer,
+    untraced,
 )
 
 from .report import Report
@@ -39,8 +40,7 @@ class Model(ABC):
     """By mode, the atoms, poles or coefficients behind a structured factor, as NumPy arrays."""
 
     def __post_init__(self) -> None:
-        for backend in imported_backends():
-            backend.register_container(type(self), _split, type(self)._join)
+        _register(type(self))
 
     @classmethod
     def _join(cls, parts: Any) -> Self:
@@ -70,18 +70,10 @@ class Model(ABC):
 
         `to("torch")`, `to("cuda")` and `to("jax", "cuda:1")` all work.
         """
-        if str(target).startswith(("cpu", "cuda")):
-            device = target
-        elif target is not None:
-            backend = target
-        sample = getattr(self, self.array_fields[0])
-        home = backend_of(sample)
-        place = resolve_placement(home, home.device_of(sample), backend, device)
-        moved = {
-            name: map_arrays(lambda array: transfer(array, *place), getattr(self, name))
-            for name in self.array_fields + self.derived_fields
-        }
-        others = tuple(other.to(place[0].name, place[1]) for other in self.alternatives)
+        move = mover(getattr(self, self.array_fields[0]), target, device, backend)
+        names = self.array_fields + self.derived_fields
+        moved = {name: map_arrays(move, getattr(self, name)) for name in names}
+        others = tuple(other.to(target, device, backend=backend) for other in self.alternatives)
         return replace(self, **moved, alternatives=others)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -113,6 +105,23 @@ class Model(ABC):
             f"{type(self).__name__}(shape={self.shape}, {self._size()}, "
             f"{backend_of(sample).name} {dtype}{fit})"
         )
+
+
+@untraced
+def _register(kind: type[Model]) -> None:
+    for backend in imported_backends():
+        backend.register_container(kind, _split, kind._join)
+
+
+def mover(sample: Array, target: Any, device: Any, backend: str | None) -> Callable[[Array], Array]:
+    """A function that takes arrays like `sample` to where the arguments of `to` say."""
+    if str(target).startswith(("cpu", "cuda")):
+        device = target
+    elif target is not None:
+        backend = target
+    home = backend_of(sample)
+    place = resolve_placement(home, home.device_of(sample), backend, device)
+    return lambda array: transfer(array, *place)
 
 
 def _split(model: Model) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """The canonical polyadic model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,10 +67,7 @@ class CP(Model):
 
     def full(self) -> Array:
         with operands(self._named_arrays()) as (weights, *factors):
-            lines = [factor.mT for factor in factors]
-            cut = balanced_cut(self.shape)
-            matrix = (outer_lines(lines[:cut]).mT * weights) @ outer_lines(lines[cut:])
-            return namespace(matrix).reshape(matrix, self.shape)
+            return cp_entries(weights, factors)
 
     def at(self, coords: Any) -> Array:
         """The entries at `coords`, an array of indices from 0 with one row per entry."""
@@ -90,6 +88,14 @@ class CP(Model):
         from ..decompositions.transform import transform
 
         return transform(self, new_data, mode, **options)
+
+
+def cp_entries(weights: Array, factors: Sequence[Array]) -> Array:
+    """The tensor of a CP model, or of each in a stack."""
+    lines, shape = [factor.mT for factor in factors], [factor.shape[-2] for factor in factors]
+    cut = balanced_cut(shape)
+    matrix = (outer_lines(lines[:cut]) * weights[..., None]).mT @ outer_lines(lines[cut:])
+    return namespace(matrix).reshape(matrix, (*weights.shape[:-1], *shape))
 
 
 def _checked_coordinates(coords: Array, shape: tuple[int, ...]) -> Array:

@@ -1,4 +1,4 @@
-"""Turning an unconstrained CP model into a start that suits the constraints."""
+"""Starts for CP models that suit the constraints: unconstrained models adapted, or random ones."""
 
 from collections.abc import Sequence
 
@@ -6,31 +6,47 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, product, squared_norms, unit_lines
+from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
+from .starts import balance, normal
 
 
-def align(factors: Factors, modes: Sequence[BoundMode]) -> tuple[Factors, float]:
-    """The model in the order and signs that are nearest to feasible, and how near that is.
+def align(factors: Factors, modes: Sequence[BoundMode]) -> tuple[Factors, Array]:
+    """The models in the order and signs that are nearest to feasible, and how near that is.
 
     Nearness is the lowest cosine between a component and its projection.
     """
     if any(mode.traits.by_position for mode in modes):
         factors = _reordered(factors, modes)
     kept, flipped = (
-        np.array(
-            [_cosines(sign * factor, mode) for factor, mode in zip(factors, modes, strict=True)]
-        )
+        np.array([_cosines(sign * f, mode) for f, mode in zip(factors, modes, strict=True)])
         for sign in (1, -1)
     )
     signs = np.where(flipped > kept, -1, 1)
     # The signs of a component must multiply to one; the mode that cares least makes them.
-    giving_way = np.abs(kept - flipped).argmin(axis=0), np.arange(kept.shape[1])
-    signs[giving_way] *= signs.prod(axis=0)
-    nearness = np.where(signs > 0, kept, flipped).prod(axis=0).min()
-    signed = tuple(factor * sign[:, None] for factor, sign in zip(factors, signs, strict=True))
-    return share_scale(signed, modes), float(nearness)
+    giving_way = np.abs(kept - flipped).argmin(axis=0) == np.arange(len(modes))[:, None, None]
+    signs = np.where(giving_way, signs * signs.prod(axis=0), signs)
+    nearness = np.where(signs > 0, kept, flipped).prod(axis=0).min(axis=1)
+    signed = tuple(factor * sign[..., None] for factor, sign in zip(factors, signs, strict=True))
+    return share_scale(signed, modes), nearness
+
+
+def random_point(
+    rng: np.random.Generator,
+    norms: Array,
+    rank: int,
+    shape: Sequence[int],
+    complex_: bool,
+    modes: Sequence[BoundMode],
+) -> Factors:
+    """One model for each of the given squared norms, positive in the modes that fix signs."""
+    drawn = (normal(rng, (len(norms), rank, rows), complex_) for rows in shape)
+    signed = zip(drawn, modes, strict=True)
+    factors = tuple(np.abs(f).astype(f.dtype) if m.traits.fixes_sign else f for f, m in signed)
+    present = product([gram(factor) for factor in factors]).real.sum(axis=(1, 2))
+    scale = (norms / present)[:, None, None] ** (0.5 / len(factors))
+    return share_scale(balance(tuple(factor * scale for factor in factors)), modes)
 
 
 def share_scale(factors: Factors, modes: Sequence[BoundMode]) -> Factors:
@@ -42,7 +58,7 @@ def share_scale(factors: Factors, modes: Sequence[BoundMode]) -> Factors:
         return factors
     size = product([np.sqrt(squared_norms(factor)) for factor in factors])[..., None]
     lines = [unit_lines(factor) for factor in factors]
-    for position in np.flatnonzero(pinned):
+    for position in np.flatnonzero(pinned).tolist():
         scale = pinned_scale(lines[position], modes[position])
         lines[position], size = lines[position] * scale, size / scale
     return tuple(
@@ -67,22 +83,22 @@ def pinned_scale(lines: Array, mode: BoundMode) -> Array:
 
 def _cosines(factor: Array, mode: BoundMode) -> Array:
     if not (mode.traits.fixes_sign or mode.traits.by_position):
-        return np.ones(factor.shape[1])
+        return np.ones(factor.shape[:2])
     lines = unit_lines(factor)
-    return np.vecdot(lines, unit_lines(project(lines, mode))).real[0]
+    return np.vecdot(lines, unit_lines(project(lines, mode))).real
 
 
 def _reordered(factors: Factors, modes: Sequence[BoundMode]) -> Factors:
     from scipy.optimize import linear_sum_assignment
 
-    rank = factors[0].shape[1]
+    members, rank, _ = factors[0].shape
     positions = np.arange(rank)
-    suitability = np.ones((rank, rank))
+    suitability = np.ones((members, rank, rank))
     for factor, mode in zip(factors, modes, strict=True):
         for shift in range(rank * mode.traits.by_position):
             components = np.roll(positions, shift)
             lines = factor[:, components]
             best = np.maximum(_cosines(lines, mode), _cosines(-lines, mode))
-            suitability[positions, components] *= best
-    order = linear_sum_assignment(suitability, maximize=True)[1]
-    return tuple(factor[:, order] for factor in factors)
+            suitability[:, positions, components] *= best
+    order = np.array([linear_sum_assignment(table, maximize=True)[1] for table in suitability])
+    return tuple(np.take_along_axis(factor, order[..., None], axis=1) for factor in factors)

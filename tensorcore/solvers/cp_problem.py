@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, dot, product, squared_norms
+from ..algebra.arrays import Factors, dot, term_sizes
 from ..algebra.equations import NormalEquations
 from ..constraints.balancing import Balancer
+from ..constraints.entrywise import EntrywiseRule
 from ..constraints.rule import Free, Rule
+from ..data.dense import Dense
 from ..data.form import DataForm
 from .als import straight_ahead, unknown_objective
 
@@ -26,6 +28,12 @@ class CPProblem(NamedTuple):
     @property
     def is_free(self) -> bool:
         return all(isinstance(rule, Free) for rule in self.rules)
+
+    @property
+    def is_recordable(self) -> bool:
+        """Whether a step is known to need nothing from the host, so that a GPU can replay it."""
+        plain = all(isinstance(rule, Free | EntrywiseRule) for rule in self.rules)
+        return plain and isinstance(self.data, Dense)
 
     def begin(self, factors: Factors) -> tuple[Factors, Any, Array]:
         return *begin_all(self.rules, factors), unknown_objective(factors)
@@ -53,7 +61,7 @@ class CPProblem(NamedTuple):
         return penalties(self.rules, point)
 
     def term_sizes(self, point: Factors) -> Array:
-        return namespace(point[0]).sum(product([squared_norms(f) for f in point]), axis=1)
+        return term_sizes(point)
 
     def linearize(self, factors: Factors) -> tuple[Array, Factors, list[NormalEquations]]:
         """The loss, half its negative gradient, and each mode's equations."""

@@ -1,18 +1,24 @@
-"""The one loop: runs a solver from several starts at once until each has finished."""
+"""The one loop: runs a solver for several members at once, until each has finished.
+
+The members are starts on one tensor, or the tensors of a stack.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorcore_backends import Array, backend_of, map_arrays
 
 from ..algebra.arrays import Factors, dtype_name
+from ..data.form import is_stack
 from .monitor import Monitor
 from .outcome import Ending, stack_points
 from .referee import Referee, Stopping
 from .step import Problem, Solver, State
+
+T = TypeVar("T")
 
 GPU_STRIDE = 8
 """Iterations between reads of a GPU's objectives; each read drains its queue."""
@@ -29,6 +35,28 @@ class View(NamedTuple):
     """Whether that makes it the caller's objective, for the history and the callback to see."""
 
 
+class Snapshot(NamedTuple):
+    """The members after one iteration."""
+
+    state: State
+    starts: Array
+    """Each member's number."""
+    objectives: Array
+    """On the host, in the caller's terms."""
+    running: Array
+    view: View
+
+    def endings(self, members: Sequence[int] | Array) -> list[Ending]:
+        to_host = backend_of(self.state.objective).to_host
+        fetched = map_arrays(to_host, (self.state.point, getattr(self.state.carry, "memory", None)))
+        found = []
+        for member in members:
+            point, memory = map_arrays(lambda array, at=member: array[at : at + 1], fetched)
+            start, objective = int(self.starts[member]), float(self.objectives[member])
+            found.append(Ending(start, self.view.expand(point), objective, memory=memory))
+        return found
+
+
 def run(
     solver: Solver,
     problem: Problem,
@@ -36,54 +64,58 @@ def run(
     stopping: Stopping,
     monitor: Monitor,
     view: View,
+    watch: Callable[[Snapshot], None],
 ) -> list[Ending]:
-    """Iterate from all `starts` together. The endings are in the caller's terms."""
+    """Iterate from all `starts` together. If the `view` is visible, `watch` sees each iteration."""
     template = problem.data.template
     backend, dtype = backend_of(template), dtype_name(template)
     device = backend.device_of(template)
-    begin, step = backend.compile(_begin), backend.compile(_step)
     stride = 1 if device == "cpu" or monitor.callback else GPU_STRIDE
     point = tuple(backend.from_host(np.asarray(a, dtype), device) for a in stack_points(starts))
-    state = begin(solver, problem, point)
+    state, step = backend.compile(_begin)(solver, problem, point), _stepper(solver, problem)
     referee = Referee(stopping, solver.patience, problem.data, len(starts))
-    numbers = [start.start for start in starts]
-    endings: dict[int, Ending] = {}
-
-    def fetch(state: State, member: int, start: int) -> Ending:
-        point, objective, memory = map_arrays(
-            lambda array: backend.to_host(array)[member : member + 1],
-            (state.point, state.objective, getattr(state.carry, "memory", None)),
-        )
-        value = np.fmin(float(objective[0]) + view.offset, np.inf)
-        return Ending(start, view.expand(point), value, memory=memory)
-
+    numbers, endings = np.array([start.start for start in starts]), {}
     while referee.running.any():
-        states = []
-        for _ in range(min(stride, stopping.max_iter - referee.iteration)):
-            state = step(solver, problem, state)
-            states.append(state)
-        for seen in states:
-            objectives = backend.to_host(seen.objective).astype(float) + view.offset
-            leader = referee.observe(objectives, backend.to_host(seen.gain))
+        count = min(stride, stopping.max_iter - referee.iteration)
+        for seen in [state := step(state) for _ in range(count)]:
+            objectives = np.fmin(backend.to_host(seen.objective), np.inf, dtype=float) + view.offset
+            snapshot = Snapshot(seen, numbers, objectives, referee.running, view)
+            referee.observe(objectives, backend.to_host(seen.gain))
             monitor.tick()
             if view.visible:
-                ending = partial(fetch, seen, leader, numbers[leader])
-                monitor.record(objectives[leader], ending, lowest=problem.descends)
-        if not (problem.exact or monitor.stopped) and referee.stalled_in_rounding(leader):
+                watch(snapshot)
+        if not (problem.exact or monitor.stopped) and referee.stalled_in_rounding():
             problem = problem._replace(exact=True)
-            state = begin(solver, problem, state.point)
-            continue
-        for member, converged, settled in referee.finish(problem.exact, monitor.stopped):
-            endings[numbers[member]] = fetch(state, member, numbers[member])._replace(
-                converged=converged, settled=settled, exact=problem.exact
-            )
-        # A compiled step keeps its shape: there, finished members run on unread.
-        if not backend.compiles and 0 < referee.running.sum() < len(numbers):
-            kept = referee.drop_finished()
-            numbers = [numbers[member] for member in kept]
-            take = partial(_take, indices=backend.from_host(kept, device))
-            state = map_arrays(take, state)
+            state = backend.compile(_begin)(solver, problem, state.point)
+            step = _stepper(solver, problem)
+        elif verdicts := referee.finish(problem.exact, monitor.stopped):
+            for ending, verdict in zip(
+                snapshot.endings(list(verdicts)), verdicts.values(), strict=True
+            ):
+                endings[ending.start] = ending._replace(**verdict._asdict(), exact=problem.exact)
+            # A compiled step keeps its shape: there, finished members run on unread.
+            if not backend.compiles and referee.running.any():
+                kept = referee.drop_finished()
+                numbers, state = numbers[kept], take_members(state, kept, template)
+                if is_stack(problem.data):
+                    problem = problem._replace(data=take_members(problem.data, kept, template))
+                step = _stepper(solver, problem)
     return [endings[start.start] for start in starts]
+
+
+def take_members(tree: T, members: Array, template: Array) -> T:
+    """`tree`, whose arrays lie where `template` does, with only the given members."""
+    backend = backend_of(template)
+    indices = backend.from_host(members, backend.device_of(template))
+    smaller: T = map_arrays(lambda array: backend.xp.take(array, indices, axis=0), tree)
+    return smaller
+
+
+def _stepper(solver: Solver, problem: Problem) -> Callable[[State], State]:
+    backend = backend_of(problem.data.template)
+    step = partial(backend.compile(_step), solver, problem)
+    recordable = getattr(problem, "is_recordable", False)
+    return backend.replayed(step, problem.data.template) if recordable else step
 
 
 def _begin(solver: Solver, problem: Problem, point: Factors) -> State:
@@ -92,7 +124,3 @@ def _begin(solver: Solver, problem: Problem, point: Factors) -> State:
 
 def _step(solver: Solver, problem: Problem, state: State) -> State:
     return solver.step(problem, state)
-
-
-def _take(array: Array, indices: Array) -> Array:
-    return backend_of(array).xp.take(array, indices, axis=0)

@@ -10,8 +10,7 @@ from typing import Any
 
 from tensorcore_backends import Array, backend_of
 
-from ..models import Model, Stage
-from .outcome import Ending
+from ..models import Stage
 
 BAR_DELAY = 1.0
 """Seconds before a progress bar appears unasked."""
@@ -25,7 +24,7 @@ class Info:
     """Counted from 1."""
     objective: float
     """The lowest among the starts so far."""
-    model: Callable[[], Model]
+    model: Callable[[], Any]
     """Builds the model that has this objective."""
 
 
@@ -33,7 +32,6 @@ class Monitor:
     def __init__(
         self,
         title: str,
-        build: Callable[[Ending], Model] | None = None,
         progress: bool | None = False,
         callback: Callable[[Info], object] | None = None,
         unit: float = 1.0,
@@ -41,10 +39,10 @@ class Monitor:
         """`unit` is the square root of what turns the solver's objectives into the caller's."""
         self.callback = callback
         self.history: list[float] = []
+        """In the solver's units."""
         self.stages: list[Stage] = []
         self.stopped = False
-        self._title, self._build, self._unit = title, build, unit
-        self.best: Callable[[], Ending] | None = None
+        self._title, self._unit = title, unit
         self._ticks = 0
         self._bar: Any = None
         wanted = progress or (progress is None and _has_audience())
@@ -77,18 +75,15 @@ class Monitor:
             self._bar = tqdm(desc=self._title, initial=self._ticks - 1, leave=False)
         if self._bar is not None:
             if self.history:
-                self._bar.set_postfix_str(f"objective={self.history[-1]:.6g}", refresh=False)
+                objective = self.in_user_units(self.history[-1])
+                self._bar.set_postfix_str(f"objective={objective:.6g}", refresh=False)
             self._bar.update()
 
-    def record(self, objective: float, ending: Callable[[], Ending], lowest: bool) -> None:
-        """Note an iteration on the caller's objective; with `lowest`, only as far as it is best."""
-        objective = self.in_user_units(objective)
-        if lowest and self.best is not None and not objective <= self.history[-1]:
-            objective, ending = self.history[-1], self.best
-        self.best = ending
+    def record(self, objective: float, model: Callable[[], Any]) -> None:
+        """Note an iteration on the caller's problem."""
         self.history.append(objective)
-        if self.callback is not None and (build := self._build) is not None:
-            info = Info(len(self.history), objective, lambda: build(ending()))
+        if self.callback is not None:
+            info = Info(len(self.history), self.in_user_units(objective), model)
             self.stopped = bool(self.callback(info))
 
     def close(self) -> None:

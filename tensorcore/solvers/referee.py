@@ -1,14 +1,15 @@
 """When each of the concurrent starts has finished."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcore_backends import Array
 
 from ..algebra.arrays import epsilon
-from ..data.form import DataForm
+from ..algebra.operands import on_host
+from ..data.form import DataForm, is_stack
 
 SETTLED = 2e-6
 """A relative gain below which a start that is not followed further still marks an optimum."""
@@ -28,9 +29,14 @@ class Stopping(NamedTuple):
     """A first iteration that gets no lower than this confirms that the start was the optimum."""
 
 
-def resolution(data: DataForm) -> float:
-    """The rounding error of a loss that is computed from the normal equations."""
-    return 8 * epsilon(data.template) * data.norm_squared
+class Verdict(NamedTuple):
+    converged: bool
+    settled: bool
+
+
+def resolution(data: DataForm) -> Any:
+    """The rounding error of a loss from the normal equations; for a stack, one for each tensor."""
+    return 8 * epsilon(data.template) * on_host(data.norm_squared)
 
 
 class Referee:
@@ -40,57 +46,54 @@ class Referee:
         self.iteration = 0
         self.running = np.ones(members, bool)
         self._stopping, self._patience = stopping, patience
-        self._rival = stopping.rival
+        self._rival, self._competing = stopping.rival, not is_stack(data)
         self._past: deque[Array] = deque(maxlen=max(patience // 2, 1) + 1)
         """The members' latest objectives, oldest first."""
-        self._resolution = resolution(data)
-        self._perfect = epsilon(data.template) * self._resolution
-        """The loss of a residual that is nothing but rounding errors."""
+        self._resolution = np.zeros(members) + resolution(data)
+        self._eps = epsilon(data.template)
 
-    def observe(self, objectives: Array, gains: Array) -> int:
-        """Take note of an iteration. Returns the member that leads."""
+    def observe(self, objectives: Array, gains: Array) -> None:
         self.iteration += 1
-        self._objectives = np.fmin(objectives, np.inf)
-        self._gains = gains
-        self._past.append(self._objectives)
-        leader = int(self._objectives.argmin())
-        self._rival = min(self._rival, self._objectives[leader])
-        return leader
+        self._objectives, self._gains = objectives, gains
+        self._past.append(objectives)
+        if self._competing:
+            self._rival = min(self._rival, objectives.min())
 
-    def stalled_in_rounding(self, leader: int) -> bool:
+    def stalled_in_rounding(self) -> bool:
         """Whether progress is lost in the errors of the fast loss, where that still matters."""
-        objective = self._objectives[leader]
-        wanted = 4 * max(self._stopping.tol, SETTLED) if self._stopping.tol else 1e-2
-        return bool(
-            min(self._gains[leader], objective) <= self._resolution > wanted * objective
-            and self.iteration < self._stopping.max_iter
-        )
+        objectives, tol = self._objectives, self._stopping.tol
+        coarse = self._resolution > (4 * max(tol, SETTLED) if tol else 1e-2) * objectives
+        if self.iteration == self._stopping.max_iter or not coarse.any():
+            return False
+        stalled = coarse & self.running & (np.minimum(self._gains, objectives) <= self._resolution)
+        return bool(stalled[objectives.argmin()] if self._competing else stalled.any())
 
-    def finish(self, exact: bool, stopped: bool) -> list[tuple[int, bool, bool]]:
-        """End the members that are done. Returns each with whether it converged and settled."""
+    def finish(self, exact: bool, stopped: bool) -> dict[int, Verdict]:
+        """End the members that are done, and return them."""
         last = stopped or self.iteration == self._stopping.max_iter
         if self._stopping.tol == 0 and not last:
-            return []
+            return {}
         size, gain = np.abs(self._objectives), self._gains
-        noise = self._perfect if exact else self._resolution / 8
+        noise = self._resolution * (self._eps if exact else 1 / 8)
         converged = (gain <= self._stopping.tol * size + noise) | self._crawling(size)
         if self.iteration == 1:
             converged |= self._objectives >= self._stopping.expected
-        if exact:
-            converged |= size <= 32 * self._perfect
+        if exact:  # the residual is nothing but rounding errors
+            converged |= size <= 32 * noise
         failed = size == np.inf
         done = self.running & (last or converged | failed | self._hopeless())
         if not done.any():
-            return []
+            return {}
         self.running = self.running & ~done
         converged &= ~failed
         settled = converged | (gain < SETTLED * size)
-        return [(int(m), bool(converged[m]), bool(settled[m])) for m in np.flatnonzero(done)]
+        members = np.flatnonzero(done).tolist()
+        return {m: Verdict(bool(converged[m]), bool(settled[m])) for m in members}
 
     def drop_finished(self) -> Array:
         """Forget the finished members. Returns the positions of the others."""
         kept = np.flatnonzero(self.running)
-        self.running = self.running[kept]
+        self.running, self._resolution = self.running[kept], self._resolution[kept]
         self._past = deque((objectives[kept] for objectives in self._past), self._past.maxlen)
         return kept
 

@@ -69,7 +69,7 @@ def principal_axes(
     for mode in modes:
         rotation = on_host(_singular_lines(core, mode, core.shape[mode]))
         lines = rotation if rotated[mode] is None else rotation @ rotated[mode]
-        phases = leading_phases(lines[0]).conj()[:, None]
+        phases = leading_phases(lines).conj()
         rotated[mode] = phases * lines
         core = call_on(core, _project, phases * rotation, mode)
     return core, rotated
@@ -103,8 +103,8 @@ def _krylov_lines(tensor: Stored, mode: int, rank: int, start: Array) -> Array:
 def _singular_lines(tensor: Stored, mode: int, count: int) -> Array:
     """Through the Gram matrix, unless the weakest line wanted is lost in its rounding errors."""
     lines, energies = call_on(tensor, _by_gram, mode, count)
-    energies = on_host(energies)[0]
-    if energies.min() < epsilon(tensor.values) ** (2 / 3) * energies.max():
+    energies = on_host(energies)
+    if np.any(energies.min(axis=1) < epsilon(tensor.values) ** (2 / 3) * energies.max(axis=1)):
         lines = call_on(tensor, _by_svd, mode, count)[0]
     return lines
 

@@ -29,7 +29,9 @@ def eigenspace_factors(core: Array, rank: int, rng: np.random.Generator) -> Fact
 
 def single_pencil_factors(core: Array, rank: int, rng: np.random.Generator) -> Factors:
     """The same from the two strongest slices alone."""
-    factors = tuple(lines[0] for lines in pencil_factors(core, rank, ((0,), (1,), (2,)), 1, rng))
+    factors = tuple(
+        lines[0] for lines in pencil_factors(core[None], rank, ((0,), (1,), (2,)), 1, rng)
+    )
     if not all(np.isfinite(lines).all() for lines in factors):
         raise ConditionError(_SINGULAR)
     if proportional_pairs(factors[2]).any():

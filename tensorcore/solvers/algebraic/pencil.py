@@ -13,6 +13,7 @@ import numpy as np
 from tensorcore_backends import HOST, Array
 
 from ...algebra.arrays import Factors, adjoint, squared_norms, tiny
+from ...algebra.stored import Stored
 
 Grouping = tuple[tuple[int, ...], ...]
 
@@ -54,30 +55,34 @@ def groupings(shape: tuple[int, ...], rank: int) -> list[Grouping]:
 
 
 def pencil_factors(
-    tensor: Array, rank: int, grouping: Grouping, count: int, rng: np.random.Generator
+    tensors: Array, rank: int, grouping: Grouping, count: int, rng: np.random.Generator
 ) -> Factors:
-    """`count` estimates as (count, rank, rows) factors, one from each of as many pencils.
+    """For each of a stack of tensors, `count` estimates in a row, one from each of as many pencils.
 
-    The first pencil is made of the two strongest slices, the others of random mixtures. A
-    singular pencil gives NaN.
+    The factors are (tensors·count, rank, rows). The first pencil is made of the two strongest
+    slices, the others of random mixtures. A singular pencil gives NaN.
     """
-    sizes = [[tensor.shape[mode] for mode in group] for group in grouping]
+    stack, *shape = tensors.shape
+    sizes = [[shape[mode] for mode in group] for group in grouping]
     order = [mode for group in grouping for mode in group]
-    cube = tensor.transpose(order).reshape([prod(group) for group in sizes])
-    rows, columns, slices = (_leading_vectors(cube, axis, rank) for axis in range(3))
-    reduced = (adjoint(rows) @ cube.reshape(len(cube), -1)).reshape(rank, *cube.shape[1:])
-    core = adjoint(columns) @ reduced @ slices.conj()
+    cubes = (
+        Stored(tensors, tuple(range(len(shape)))).arranged(order).reshape(stack, *map(prod, sizes))
+    )
+    rows, columns, slices = (_leading_vectors(cubes, axis, rank)[:, None] for axis in (1, 2, 3))
+    reduced = adjoint(rows) @ cubes.reshape(stack, 1, cubes.shape[1], -1)
+    core = adjoint(columns) @ reduced.reshape(stack, rank, *cubes.shape[2:]) @ slices.conj()
 
-    mixtures = rng.standard_normal((count, 2, core.shape[2]))
-    mixtures[0] = np.eye(2, core.shape[2])
-    strong, weak = np.moveaxis(core @ mixtures[:, None].mT, -1, 0)
+    mixtures = rng.standard_normal((count, 2, core.shape[3]))
+    mixtures[0] = np.eye(2, core.shape[3])
+    strong, weak = np.moveaxis(core[:, None] @ mixtures[:, None].mT, -1, 0)
     vectors = _eigenvectors(weak @ HOST.invert(strong))
-    unmixed = HOST.invert(vectors) @ reduced.reshape(rank, -1)
     lines = (
         *split_rank_one((rows @ vectors).mT, sizes[0]),
-        *split_rank_one(unmixed, sizes[1] + sizes[2]),
+        *split_rank_one(HOST.invert(vectors) @ reduced, sizes[1] + sizes[2]),
     )
-    return tuple(lines[order.index(mode)] for mode in range(tensor.ndim))
+    return tuple(
+        lines[order.index(mode)].reshape(-1, rank, size) for mode, size in enumerate(shape)
+    )
 
 
 def split_rank_one(lines: Array, lengths: Sequence[int]) -> Factors:
@@ -97,17 +102,17 @@ def split_rank_one(lines: Array, lengths: Sequence[int]) -> Factors:
     return (*vectors, lines)
 
 
-def _leading_vectors(cube: Array, axis: int, count: int) -> Array:
-    unfolding = np.moveaxis(cube, axis, 0).reshape(cube.shape[axis], -1)
-    if unfolding.shape[1] > len(unfolding):
-        unfolding = np.linalg.qr(unfolding.T, mode="r").T
-    return np.linalg.svd(unfolding, full_matrices=False)[0][:, :count]
+def _leading_vectors(cubes: Array, axis: int, count: int) -> Array:
+    unfoldings = np.moveaxis(cubes, axis, 1).reshape(len(cubes), cubes.shape[axis], -1)
+    if unfoldings.shape[2] > 4 * unfoldings.shape[1]:
+        unfoldings = HOST.triangle(unfoldings.mT).mT
+    return np.linalg.svd(unfoldings, full_matrices=False)[0][..., :count]
 
 
 def _eigenvectors(matrices: Array) -> Array:
     """Real matrices get real vectors: a conjugate pair, made by noise, gives its plane's basis."""
-    usable = np.isfinite(matrices).all(axis=(1, 2), keepdims=True)
+    usable = np.isfinite(matrices).all(axis=(-2, -1), keepdims=True)
     values, vectors = np.linalg.eig(np.where(usable, matrices, 0))
     if not np.iscomplexobj(matrices):
-        vectors = np.where(values.imag[:, None, :] < 0, vectors.imag, vectors.real)
+        vectors = np.where(values.imag[..., None, :] < 0, vectors.imag, vectors.real)
     return np.where(usable, vectors, np.nan)
