@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from . import algebraic, complete, incomplete
+from . import algebraic, complete, incomplete, network
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 
@@ -39,6 +39,8 @@ TABLES = {
     "backends": complete.backends,
     "memory": complete.memory,
     "dependability": complete.dependability,
+    "batch": complete.batches,
+    "network": network.tables,
     "missing": incomplete.missing,
     "nonnegative": incomplete.nonnegative,
     "fluorescence": incomplete.fluorescence,

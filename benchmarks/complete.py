@@ -155,6 +155,41 @@ def backends():
     return table("Backends, warm", ["case", *(f"{name} {d}" for name, d in places)], rows)
 
 
+def batches():
+    problems = [planted((15, 16, 14), 3, 0.5, 0.05, seed) for seed in range(300)]
+    stack = np.stack([X for X, _ in problems])
+    best = [tc.cpd(X, 3, init=truth).report.relative_error for X, truth in problems]
+
+    def row(name, fit):
+        models, timing = timed(fit, repeats=3)
+        errors = [peers.error_of(X, tuple(model)) for X, model in zip(stack, models, strict=True)]
+        return [name, timing, f"{np.mean(np.array(errors) <= WITHIN * np.array(best)):.1%}"]
+
+    rows = [
+        row("`cpd_batch`", lambda: tc.cpd_batch(stack, 3)),
+        row("a loop over `cpd`", lambda: [tc.cpd(X, 3) for X in stack]),
+        row("a loop over TensorLy's `parafac`", lambda: [parafac(X, 3) for X in stack]),
+    ]
+    X = planted((200,) * 3, 10, 0.5)[0]
+    starts = [
+        [
+            f"`init={init!r}`",
+            *(timed(partial(tc.cpd, X, 10, init=init, starts=n))[1] for n in (1, 10)),
+        ]
+        for init in ("auto", "random")
+    ]
+    return "\n".join(
+        [
+            table(
+                "300 tensors of 15×16×14 at rank 3", ["", "time", "within 0.1% of the best"], rows
+            ),
+            table(
+                "Concurrent starts, 200×200×200 at rank 10", ["", "1 start", "10 starts"], starts
+            ),
+        ]
+    )
+
+
 def memory():
     def peak(fit, X):
         tracemalloc.start()

@@ -160,8 +160,8 @@ def _check_room(values: Array, backend: Backend, device: str, copies: float) -> 
     needed = copies * math.prod(values.shape) * np.dtype(dtype_name(values)).itemsize
     if free is not None and needed > free:
         raise MemoryError(
-            f"the fit needs about {needed / 1e9:.3g} GB more on {device}, where {free / 1e9:.3g} GB "
-            "are free; use dtype='float32', free some memory, or pass device='cpu'"
+            f"the fit needs about {needed / 1e9:.3g} GB more on {device}, which has "
+            f"{free / 1e9:.3g} GB free; use dtype='float32', free some, or pass device='cpu'"
         )
 
 

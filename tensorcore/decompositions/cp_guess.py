@@ -48,7 +48,6 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
     job, core = search.job, small.core
     if search.options.init != "auto":
         return None
-    view = View(small.discarded, small.expand_all, visible=counted)
     with job.monitor.stage("algebraic start", core.template):
         point, loss = _estimate(search, small)
     if point is None:
@@ -58,10 +57,13 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
         objective = loss + small.discarded
         return Guess(start._replace(point=small.expand_all(point), objective=objective), True)
     solver = search.chosen or search.newton_if_cheap(GaussNewton(1e-3), core)
-    [ending] = job.search(
-        f"{solver.name} on the core", solver, CPProblem.free(core), [start], view,
-        limit=(1.5 if counted else 0.6) * solver.patience, rough=not counted, counted=counted,
-    )  # fmt: skip
+    name, problem = f"{solver.name} on the core", CPProblem.free(core)
+    view = View(small.discarded, small.expand_all)
+    if counted:
+        limit = 1.5 * solver.patience
+        [ending] = job.search(name, solver, problem, [start], view, limit=limit, finest=0)
+    else:
+        [ending] = job.prepare(name, solver, problem, [start], 0.6 * solver.patience, view)
     if not _is_tame(small, ending.point):
         return Guess(ending) if counted else None
     leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)

@@ -36,10 +36,9 @@ def weighted_guesses(search: CPSearch, data: Weighted, counted: bool) -> list[Gu
         return [*_from_fibres(search, data), Guess(start)]
     if not filled.clear_cut:
         # Zeros in the holes drown weak components, which show once a rough model fills them.
-        [rough] = search.job.search(
-            "als for a rough model", ALS(), CPProblem.free(data), [start], View(visible=False),
-            limit=4, counted=False,
-        )  # fmt: skip
+        [rough] = search.job.prepare(
+            "als for a rough model", ALS(), CPProblem.free(data), [start], 4
+        )
         start = (_by_imputation(search, data, rough) or rough)._replace(start=start.start)
     first = _refined(search, data, start, counted)
     if first.clear_cut or search.options.starts == 1 or not search.job.can_search:
@@ -57,12 +56,13 @@ def _is_scattered(data: Weighted) -> bool:
 def _refined(search: CPSearch, data: Weighted, start: Ending, counted: bool) -> Guess:
     """Under scattered weights, the curvature of complete data is usually close enough."""
     quick = search.newton_if_cheap(GaussNewton(1e-4, weighted_iterations=0))
-    ending = start
+    job, ending, free = search.job, start, search.nearby(CPProblem.free(data))
     for solver in [search.chosen] if search.chosen else [quick, ALS()]:
-        [ending] = search.job.search(
-            solver.name, solver, search.nearby(CPProblem.free(data)), [ending], View(visible=counted),
-            limit=solver.patience * (1 if solver is quick else 3), rough=not counted, counted=counted,
-        )  # fmt: skip
+        run = solver.name, solver, free, [ending]
+        limit = solver.patience * (1 if solver is quick else 3)
+        [ending] = (
+            job.search(*run, View(), limit=limit, finest=0) if counted else job.prepare(*run, limit)
+        )
         if ending.converged:
             return Guess(ending, _is_clear_cut(search, data, ending))
     return Guess(ending)

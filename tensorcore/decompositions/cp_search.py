@@ -102,10 +102,8 @@ class CPSearch:
         if not any(mode.terms.l1 for mode in self.modes):
             return job.new_starts(factors)
         # A sparsity penalty would erase, for good, components that explain nothing yet.
-        warm = job.search(
-            "als without the penalty", ALS(), CPProblem.free(data), job.new_starts(factors),
-            View(visible=False), limit=10, counted=False,
-        )  # fmt: skip
+        starts = job.new_starts(factors)
+        warm = job.prepare("als without the penalty", ALS(), CPProblem.free(data), starts, 10)
         return [Ending(start.start, align(start.point, self.modes)[0]) for start in warm]
 
     def explore(

@@ -26,6 +26,7 @@ ALTERNATIVES = 3
 """How many poorer optima are refined and kept."""
 ROUGH = 1e-6
 """The tolerance that suffices to tell starts apart."""
+HIDDEN = View(visible=False)
 
 
 class _Stopped(Exception):
@@ -64,6 +65,19 @@ class Job(Generic[M]):
     def can_search(self) -> bool:
         return self._allowance(final=False) > 0
 
+    def prepare(
+        self,
+        name: str,
+        solver: Solver,
+        problem: Problem,
+        starts: Sequence[Ending],
+        limit: float,
+        view: View = HIDDEN,
+    ) -> list[Ending]:
+        """A short run on something other than the caller's problem, to improve starts for it."""
+        stopping = self._searching(min(limit, self.options.max_iter or math.inf), ROUGH)
+        return self._run(name, solver, problem, starts, stopping, view._replace(visible=False))
+
     def search(
         self,
         name: str,
@@ -74,22 +88,21 @@ class Job(Generic[M]):
         *,
         rival: float = math.inf,
         limit: float = math.inf,
-        rough: bool = True,
-        counted: bool = True,
+        finest: float = ROUGH,
     ) -> list[Ending]:
-        """A run ahead of the last one. Unless `counted`, it only prepares a start."""
+        """A run of starts ahead of the last one, that is no more precise than `finest`."""
         options = self.options
         view = view._replace(visible=view.visible and options.tol != 0 and self.can_search)
         allowance = self._allowance(final=False) if view.visible else options.max_iter
         limit = min(limit, solver.most_iterations, allowance or math.inf)
-        tol = options.tol or self._tolerances[0]
-        stopping = Stopping(
-            int(limit), max(tol, ROUGH * rough), max(self._tolerances[1], 10 * ROUGH), rival
-        )
+        stopping = self._searching(limit, finest)._replace(rival=rival)
         endings = self._run(name, solver, problem, starts, stopping, view)
-        if counted:
-            self._reached.update((ending.start, ending.objective) for ending in endings)
+        self._reached.update((ending.start, ending.objective) for ending in endings)
         return endings
+
+    def _searching(self, limit: float, finest: float) -> Stopping:
+        tol, eased = self._tolerances
+        return Stopping(int(limit), max(self.options.tol or tol, finest), max(eased, 10 * ROUGH))
 
     def finish(
         self, solver: Solver, starts: Sequence[Ending], together: int, expected: float = math.inf

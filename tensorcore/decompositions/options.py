@@ -52,7 +52,8 @@ def check_options(
         check_choice("init", init, ("auto", "random"))
     elif not isinstance(init, kinds):
         raise TypeError(
-            f"init must be 'auto', 'random' or a {kinds[0].__name__} model, got {type(init).__name__}"
+            f"init must be 'auto', 'random' or a {kinds[0].__name__} model, "
+            f"got {type(init).__name__}"
         )
     if progress not in (None, True, False):
         raise TypeError(f"progress must be True, False or None, got {progress!r}")

@@ -90,7 +90,8 @@ def _search(
         starts = [
             s._replace(point=subspaces_only(p, layout)) for s, p in zip(starts, inside, strict=True)
         ]
-        stand_in, view = stand_in.core, View(stand_in.discarded, partial(convert, stand_in.expand))
+        view = View(stand_in.discarded, partial(convert, stand_in.expand))
+        stand_in = stand_in.core
     problem = on_host(job.problem._replace(data=stand_in, exact=False))
     return job.search(
         f"{layout.solver.name} from {len(starts)} starts", layout.solver, problem, starts, view

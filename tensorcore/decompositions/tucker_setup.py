@@ -66,7 +66,7 @@ class Request(NamedTuple):
         self, prepared: Prepared, dtype: str
     ) -> tuple[OrthogonalTucker | TuckerProblem, Layout]:
         form, layout = prepared.form, self._bind(prepared, dtype)
-        if layout.orthogonal:
+        if layout.orthogonal and isinstance(form, Dense):
             return OrthogonalTucker(form, layout.modes), layout
         rules = moved_to(tuple(mode.rule for mode in layout.bound.values()), form.template)
         core_rule = moved_to(layout.core_rule, form.template)

@@ -31,7 +31,7 @@ class Problem(Protocol):
 
     @property
     def descends(self) -> bool:
-        """False where a penalty cannot be evaluated, so that a good step may raise the objective."""
+        """False where a penalty cannot be evaluated, so a good step may raise the objective."""
 
     def loss(self, point: Factors) -> Array:
         """From the residual."""

@@ -99,7 +99,7 @@ class TuckerProblem(NamedTuple):
         return self._feasible(core + per_member(length, move) * move), loss
 
     def _constrained_core(self, core: Array, grams: list[Array], descent: Array) -> Array:
-        """Accelerated proximal gradients (Beck and Teboulle, 2009), restarted when they overshoot."""
+        """Accelerated proximal gradients (Beck and Teboulle, 2009), restarted on overshooting."""
         backend, weight = backend_of(core), self.data.mean_weight
         xp = backend.xp
         # The row sums of |H| bound the curvature entry by entry.
