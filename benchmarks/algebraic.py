@@ -15,6 +15,8 @@ from tensorcore.solvers.algebraic import Algebraic, ConditionError
 from .problems import add_noise
 
 SUCCESS = 1e-6
+from .timing import table
+
 TRIALS = 30
 
 
@@ -39,11 +41,6 @@ def timed_error(truth, data, rank, **options):
         return np.nan, time.perf_counter() - began
     seconds = time.perf_counter() - began
     return np.linalg.norm(model.full() - truth) / np.linalg.norm(truth), seconds
-
-
-def markdown(caption, header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return caption + "\n\n" + "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
 def missing_fibres_table(shape=(30, 30, 12), rank=8):
@@ -72,7 +69,7 @@ def missing_fibres_table(shape=(30, 30, 12), rank=8):
     columns = [
         f"{name}: {what}" for name in methods for what in ("recovered", "wrong", "median ms")
     ]
-    return markdown(caption, ["fibres missing", *columns], rows)
+    return table(caption, ["fibres missing", *columns], rows)
 
 
 def noise_table(shape=(20, 20, 20), rank=15):
@@ -92,7 +89,7 @@ def noise_table(shape=(20, 20, 20), rank=15):
         f"{TRIALS} tensors to a row."
     )
     columns = [f"{name}: {what}" for name in variants for what in ("median", "worst")]
-    return markdown(caption, ["relative noise", *columns], rows)
+    return table(caption, ["relative noise", *columns], rows)
 
 
 def scale_table(shape=(200, 200, 50), rank=20):
@@ -104,7 +101,7 @@ def scale_table(shape=(200, 200, 50), rank=20):
     tc.cpd(data, rank, method="algebraic")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return markdown(
+    return table(
         f"{'×'.join(map(str, shape))} at rank {rank}, with half of the fibres missing.",
         ["error on all entries", "seconds", "peak of the fit's arrays, MB"],
         [[f"{error:.1e}", f"{seconds:.2f}", f"{peak / 1e6:.0f}"]],

@@ -10,7 +10,6 @@ from ..algebra.arrays import Factors
 from ..data.intake import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
-from ..models.batch import Batch
 from ..solvers import driver
 from ..solvers.driver import Snapshot, View
 from ..solvers.monitor import Monitor
@@ -40,7 +39,7 @@ class Job(Generic[M]):
         prepared: Prepared,
         problem: Problem,
         options: Options,
-        build: Callable[[Sequence[Ending]], Batch[M]],
+        build: Callable[[Sequence[Ending]], Sequence[M]],
         tolerances: tuple[float, float],
     ) -> None:
         """`tolerances` are the default one and the one that it eases to."""
@@ -154,9 +153,12 @@ class Job(Generic[M]):
                 "raise max_iter, or continue from this model with init=",
                 ConvergenceWarning,
             )
-        models = self._build([row[0] for row in measured])
-        best, *others = models.with_reports([self._report(*row, lowest) for row in measured])
-        return replace(best, alternatives=tuple(others)) if others else best
+        best, *others = self._build([row[0] for row in measured])
+        first, *reports = (self._report(*row, lowest) for row in measured)
+        others = [
+            replace(model, report=report) for model, report in zip(others, reports, strict=True)
+        ]
+        return replace(best, report=first, alternatives=tuple(others))
 
     def _measure(self, ending: Ending) -> tuple[Ending, float, float]:
         """The ending with its loss and its objective."""
