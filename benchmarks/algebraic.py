@@ -13,10 +13,9 @@ import tensorcore as tc
 from tensorcore.solvers.algebraic import Algebraic, ConditionError
 
 from .problems import add_noise
-
-SUCCESS = 1e-6
 from .timing import table
 
+SUCCESS = 1e-6
 TRIALS = 30
 
 
@@ -69,7 +68,7 @@ def missing_fibres_table(shape=(30, 30, 12), rank=8):
     columns = [
         f"{name}: {what}" for name in methods for what in ("recovered", "wrong", "median ms")
     ]
-    return table(caption, ["fibres missing", *columns], rows)
+    return table("Success as fibres are removed", ["fibres missing", *columns], rows, caption)
 
 
 def noise_table(shape=(20, 20, 20), rank=15):
@@ -89,7 +88,7 @@ def noise_table(shape=(20, 20, 20), rank=15):
         f"{TRIALS} tensors to a row."
     )
     columns = [f"{name}: {what}" for name in variants for what in ("median", "worst")]
-    return table(caption, ["relative noise", *columns], rows)
+    return table("One pencil or several", ["relative noise", *columns], rows, caption)
 
 
 def scale_table(shape=(200, 200, 50), rank=20):
@@ -102,7 +101,7 @@ def scale_table(shape=(200, 200, 50), rank=20):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return table(
-        f"{'×'.join(map(str, shape))} at rank {rank}, with half of the fibres missing.",
+        f"{'×'.join(map(str, shape))} at rank {rank}, with half of the fibres missing",
         ["error on all entries", "seconds", "peak of the fit's arrays, MB"],
         [[f"{error:.1e}", f"{seconds:.2f}", f"{peak / 1e6:.0f}"]],
     )
@@ -112,7 +111,7 @@ def tables() -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tc.ConvergenceWarning)
         warnings.simplefilter("ignore", tc.DegeneracyWarning)
-        return "\n\n".join([missing_fibres_table(), noise_table(), scale_table()])
+        return "\n".join([missing_fibres_table(), noise_table(), scale_table()])
 
 
 if __name__ == "__main__":

@@ -27,10 +27,10 @@ def timed(call, repeats=5, budget=2.0):
     return result, Timing(warm[(len(warm) - 1) // 2])
 
 
-def table(title, header, rows):
+def table(title, header, rows, caption=""):
     lines = [header, ["---"] * len(header), *rows]
     body = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-    return f"### {title}\n\n{body}\n"
+    return "\n\n".join(filter(None, [f"### {title}", caption, body])) + "\n"
 
 
 def race_table(title, peers, races):
