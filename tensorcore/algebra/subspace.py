@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array, backend_of, namespace
 
 from .arrays import adjoint, conj, like, matmul
 
@@ -32,8 +32,8 @@ def power_step(matrix: Array, lines: Array) -> Array:
 
 def strongest(gram: Array, count: int) -> Array:
     """The leading eigenvectors of Hermitian matrices, as lines in descending order."""
-    xp = namespace(gram)
-    return xp.flip(xp.linalg.eigh(gram)[1][..., gram.shape[-1] - count :], axis=-1).mT
+    backend = backend_of(gram)
+    return backend.xp.flip(backend.eigenvectors(gram)[..., gram.shape[-1] - count :], axis=-1).mT
 
 
 def widened(matrix: Array, count: int) -> Array:
@@ -54,13 +54,10 @@ def exact_lines(matrix: Array, count: int) -> Array:
     return orthonormal(_image(matrix, strongest(matmul(matrix.mT, conj(matrix)), count)))
 
 
-def improved_lines(matrix: Array, lines: Array, depth: int) -> Array:
-    """The best lines within a block Krylov space of the given depth, started at `lines`."""
-    xp = namespace(lines)
-    blocks = [lines]
-    for _ in range(depth):
-        blocks.append(power_step(matrix, blocks[-1]))
-    space = orthonormal(xp.concat(blocks, axis=1))
+def improved_lines(matrix: Array, lines: Array) -> Array:
+    """The best lines within the span of `lines` and their image: a short block Krylov space."""
+    image = _image(matrix, coordinates(matrix, lines))
+    space = orthonormal(namespace(lines).concat([lines, image], axis=1))
     inside = coordinates(matrix, space)
     return strongest(inside @ adjoint(inside), lines.shape[1]) @ space
 

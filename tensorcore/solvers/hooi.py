@@ -63,7 +63,12 @@ class OrthogonalTucker(NamedTuple):
 
 
 def _update(matrix: Array, lines: Array, exact: bool) -> Array:
-    rank = lines.shape[1]
-    short = min(matrix.shape[-2:]) <= max(3 * rank, 40)
-    lines = exact_lines(matrix, rank) if short else improved_lines(matrix, lines, depth=1)
+    """Better lines, by as much work as pays while the other modes still move."""
+    rank, shorter = lines.shape[1], min(matrix.shape[-2:])
+    if shorter <= 48:
+        lines = exact_lines(matrix, rank)
+    elif shorter > 3 * rank:
+        lines = improved_lines(matrix, lines)
+    else:  # a Krylov space would be nearly everything, and its eigenvectors as dear
+        return power_step(matrix, lines)
     return power_step(matrix, lines) if exact else lines

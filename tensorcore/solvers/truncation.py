@@ -96,7 +96,7 @@ def _randomized(tensor: Stored, mode: int, rank: int, rng: np.random.Generator) 
 
 def _krylov_lines(tensor: Stored, mode: int, rank: int, start: Array) -> Array:
     matrix = tensor.operand(mode)
-    lines = improved_lines(matrix, power_step(matrix, start), depth=1)
+    lines = improved_lines(matrix, power_step(matrix, start))
     return power_step(matrix, lines[:, :rank, :])
 
 
