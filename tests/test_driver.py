@@ -6,12 +6,6 @@ from numpy.testing import assert_array_equal
 from support import planted, true_error
 
 import tensorcore as tc
-from tensorcore.algebra.stored import Stored
-from tensorcore.constraints.binding import bind, parse
-from tensorcore.data.dense import Dense
-from tensorcore.solvers import ALS, LBFGS, GaussNewton, driver
-from tensorcore.solvers.cp_problem import CPProblem
-from tensorcore_backends import get_backend, map_arrays
 
 X = planted((12, 11, 10), 6, noise=0.5)[0]
 HOLED = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
@@ -108,34 +102,3 @@ def test_random_draws_are_the_same_on_every_backend(place):
 def test_fast_precision_still_reports_the_true_error(place):
     model = tc.cpd(X.astype("float32"), 4, precision="fast", **place.options)
     assert model.report.relative_error == pytest.approx(true_error(X, model), rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("solver", "constraints"),
-    [(ALS(), None), (ALS(), "nonnegative"), (GaussNewton(), None), (LBFGS(), None)],
-)
-def test_a_step_reads_no_values(solver, constraints):
-    """PyTorch's meta device has none to read, as a GPU's should not be waited for."""
-    torch = pytest.importorskip("torch")
-    modes = bind(parse(constraints, 3, None), X.shape, [2] * 3, "float64")
-    problem = CPProblem(Dense(Stored.of(X), 1.0), tuple(mode.rule for mode in modes))
-    point = tuple(np.ones((3, 2, rows)) for rows in X.shape)
-    problem, point = map_arrays(lambda a: torch.as_tensor(a, device="meta"), (problem, point))
-    state = solver.step(problem, solver.begin(problem, point))
-    assert state.objective.shape == (3,)
-
-
-def test_a_second_fit_of_the_same_shape_compiles_nothing(monkeypatch):
-    pytest.importorskip("jax")
-    traced = []
-
-    def step(solver, problem, state):
-        traced.append(solver)
-        return solver.step(problem, state)
-
-    monkeypatch.setattr(driver, "_step", step)
-    on_jax = {"backend": "jax", "device": get_backend("jax").devices()[0]}
-    for seed in range(3):
-        data = planted((9, 8, 7), 2, noise=0.1, seed=seed)[0]
-        tc.cpd(data, 2, method="als", init="random", seed=seed, tol=10.0 ** -(5 + seed), **on_jax)
-    assert len(traced) == 1

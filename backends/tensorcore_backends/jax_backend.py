@@ -1,7 +1,7 @@
 """JAX."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -42,7 +42,9 @@ def _compile(function: Callable[..., T]) -> Callable[..., T]:
 def _devices() -> dict[str, Any]:
     gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
     named = {f"cuda:{index}": device for index, device in enumerate(gpus)}
-    return {**named, "cpu": jax.local_devices(backend="cpu")[0]}
+    with suppress(RuntimeError):  # JAX_PLATFORMS=cuda leaves no CPU
+        named["cpu"] = jax.local_devices(backend="cpu")[0]
+    return named
 
 
 def _aligned(array: Array) -> Array:
@@ -66,7 +68,7 @@ def _from_words(words: Array, like: Array) -> Array:
 
 
 class JaxBackend(Backend):
-    name = "jax"
+    name = opt_einsum_name = "jax"
     xp = jnp
     compiles = True
 

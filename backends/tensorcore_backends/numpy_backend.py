@@ -52,7 +52,7 @@ class _LeanNamespace:
 
 
 class NumpyBackend(Backend):
-    name = "numpy"
+    name = opt_einsum_name = "numpy"
     xp = _LeanNamespace()
 
     def owns(self, array: object) -> bool:

@@ -25,6 +25,8 @@ class Backend(ABC):
     """The library's array API namespace."""
     compiles = False
     """Whether each new shape costs a compilation, so that shapes should be kept fixed."""
+    opt_einsum_name: str | None = None
+    """What opt_einsum calls the library. Without it, `contract` uses `xp.einsum` alone."""
 
     @abstractmethod
     def owns(self, array: object) -> bool:
@@ -54,7 +56,7 @@ class Backend(ABC):
         return self.from_host(self.to_host(array), device)
 
     def detach(self, array: Array) -> Array:
-        """`array` without its autograd history."""
+        """The plain values of `array`, without its autograd history or lazy conjugation."""
         return array
 
     def is_traced(self, array: Array) -> bool:
@@ -99,6 +101,10 @@ class Backend(ABC):
         """The R of each QR decomposition. The standard has no way to skip Q."""
         return self.xp.linalg.qr(matrices)[1]
 
+    def eigenvectors(self, matrices: Array) -> Array:
+        """Those of Hermitian matrices, as columns, by ascending eigenvalue."""
+        return self.xp.linalg.eigh(matrices)[1]
+
     def compile(self, function: Callable[P, T]) -> Callable[P, T]:
         """A faster equivalent of a pure function of positional trees (see `trees`).
 
@@ -106,8 +112,12 @@ class Backend(ABC):
         """
         return function
 
-    def replayed(self, step: Callable[[T], T], template: Array) -> Callable[[T], T]:
-        """An equivalent of a pure `step` on data like `template`, made for many calls in a row."""
+    def replayed(self, step: Callable[[T], T], template: Array, unknowns: int) -> Callable[[T], T]:
+        """An equivalent of a pure `step` on data like `template`, made for many calls in a row.
+
+        The step never involves the host, and its only factorizations are `solve` and `invert`, of
+        systems with so many `unknowns`.
+        """
         return step
 
     def repeat(self, body: Callable[[T], T], state: T, limit: int, done: Callable[[T], Array]) -> T:

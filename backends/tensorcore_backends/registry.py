@@ -147,9 +147,6 @@ def transfer(array: Array, backend: Backend, device: str) -> Array:
         return array if origin == device else backend.move(array, device)
     if origin == device != "cpu":
         with source.computing(device), backend.computing(device):
-            # DLPack knows neither negative strides nor lazy conjugation, which a product resolves.
-            plain = source.contiguous(source.detach(array))
-            if source.xp.isdtype(plain.dtype, "complex floating"):
-                plain = plain * 1
-            return backend.xp.from_dlpack(plain)
+            # Not every library takes every stride through DLPack.
+            return backend.xp.from_dlpack(source.contiguous(source.detach(array)))
     return backend.from_host(source.to_host(array), device)

@@ -9,7 +9,7 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from .cuda_graph import Replayed
+from .cuda_graph import Replayed, suits_a_graph
 from .protocol import Array, Backend, Precision, T
 from .shared_setting import SharedSetting
 
@@ -42,7 +42,7 @@ def _nan_where_failed(result: Array, status: Array) -> Array:
 
 
 class TorchBackend(Backend):
-    name = "torch"
+    name = opt_einsum_name = "torch"
     xp = array_api_compat.torch
 
     def owns(self, array: object) -> bool:
@@ -77,7 +77,7 @@ class TorchBackend(Backend):
         return array.to(device)
 
     def detach(self, array: Array) -> Array:
-        return array.detach()
+        return array.detach().resolve_conj().resolve_neg()
 
     def is_traced(self, array: Array) -> bool:
         return torch.compiler.is_compiling()
@@ -94,6 +94,9 @@ class TorchBackend(Backend):
         return torch.linalg.vecdot(left, right)
 
     def matmul(self, left: Array, right: Array) -> Array:
+        if left.ndim == right.ndim == 4 and right.shape[0] == 1 < left.shape[0]:
+            # Broadcasting along one of two stack axes would copy `right` for each member.
+            return torch.stack([member @ right[0] for member in left])
         rows, spare = left.shape[-2], -left.shape[-2] % 4
         if not (
             spare and left.is_cpu and 2 < rows < 32 and right.numel() > 2**17 and right.ndim == 2
@@ -108,13 +111,12 @@ class TorchBackend(Backend):
     def invert(self, matrices: Array) -> Array:
         return _nan_where_failed(*torch.linalg.inv_ex(matrices))
 
-    def replayed(self, step: Callable[[T], T], template: Array) -> Callable[[T], T]:
-        # On larger data the kernels take longer than their launches, and a graph gains nothing.
-        return (
-            Replayed(step, template.device)
-            if template.is_cuda and template.numel() < 2**27
-            else step
-        )
+    def triangle(self, matrices: Array) -> Array:
+        return torch.linalg.qr(matrices, mode="r")[1]
+
+    def replayed(self, step: Callable[[T], T], template: Array, unknowns: int) -> Callable[[T], T]:
+        wanted = template.is_cuda and suits_a_graph(template.numel(), unknowns)
+        return Replayed(step, template.device) if wanted else step
 
     def synchronize(self, array: Array) -> None:
         if array.is_cuda:
@@ -128,5 +130,7 @@ class TorchBackend(Backend):
         # A compiled graph runs later, under whatever its caller has set.
         traced = torch.compiler.is_compiling()
         products = nullcontext() if traced else _EXACT_PRODUCTS.hold(precision == "highest")
-        with products, torch.autocast(kind, enabled=False):
+        # DLPack exports from the current device only.
+        current = torch.cuda.device(device) if kind == "cuda" and not traced else nullcontext()
+        with current, products, torch.autocast(kind, enabled=False):
             yield

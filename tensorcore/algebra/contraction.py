@@ -22,7 +22,7 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Any:
 
 def _execute(subscripts: str, arrays: list[Array]) -> Array:
     plan = _plan(subscripts, tuple(tuple(array.shape) for array in arrays))
-    return plan(*arrays, backend=backend_of(arrays[0]).name)
+    return plan(*arrays, backend=backend_of(arrays[0]).opt_einsum_name)
 
 
 def contract(subscripts: str, *tensors: Any) -> Array:
@@ -33,7 +33,12 @@ def contract(subscripts: str, *tensors: Any) -> Array:
         raise ValueError("contract needs at least one operand after the subscripts")
     with operands({f"operand {place}": tensor for place, tensor in enumerate(tensors)}) as arrays:
         backend = backend_of(arrays[0])
-        if backend.is_traced(arrays[0]):
-            # Sizes may be symbols here, and the libraries that trace consult opt_einsum themselves.
+        if not hasattr(backend.xp, "einsum"):
+            raise TypeError(
+                f"contract needs einsum, which the {backend.name} backend lacks; use "
+                "multilinear_product or mttkrp, or pass NumPy arrays"
+            )
+        if backend.opt_einsum_name is None or backend.is_traced(arrays[0]):
+            # Traced sizes may be symbols, and libraries that trace consult opt_einsum themselves.
             return backend.xp.einsum(subscripts, *arrays)
         return backend.compile(_execute)(subscripts, arrays)

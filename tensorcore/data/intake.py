@@ -121,7 +121,7 @@ def prepare(source: Source, backend: Backend, device: str, rank: int | None) -> 
     with home.computing(home_device), HOST.computing("cpu"):
         stored = Stored.of(source.array)
         values = cast(stored.values, source.dtype)
-    _check_room(values, backend, device, copies=0.5 + ((home, home_device) != (backend, device)))
+    _check_room(values, backend, device, copies=0.5 + (home_device != device))
     tensor = Stored(transfer(values, backend, device), stored.axes)
     if source.weights is None:
         dense = Dense.of(tensor)

@@ -8,7 +8,7 @@ from tensorcore_backends import HOST, Array, backend_of, namespace, transfer
 
 from ..algebra.arrays import outer_lines, product
 from ..algebra.dimension_tree import balanced_cut
-from ..algebra.operands import as_array, operands
+from ..algebra.operands import as_array, keeping_dtype, operands
 from ..algebra.products import check_columns
 from .base import Model
 
@@ -41,7 +41,8 @@ class CP(Model):
         check_columns(named)
         first = named["factors[0]"]
         if self.weights is None:
-            weights = namespace(first).ones_like(first[0, :])
+            with keeping_dtype(first):
+                weights = namespace(first).ones_like(first[0, :])
         else:
             weights = as_array("weights", self.weights)
         if tuple(weights.shape) != (first.shape[1],):

@@ -13,6 +13,7 @@ from tensorcore_backends import Array, backend_of, map_arrays
 
 from ..algebra.arrays import Factors, dtype_name
 from ..data.form import is_stack
+from .als import ALS
 from .monitor import Monitor
 from .outcome import Ending, stack_points
 from .referee import Referee, Stopping
@@ -21,7 +22,7 @@ from .step import Problem, Solver, State
 T = TypeVar("T")
 
 GPU_STRIDE = 8
-"""Iterations between reads of a GPU's objectives; each read drains its queue."""
+"""The most iterations between waits for a GPU's objectives. Shorter runs wait more often."""
 
 
 class View(NamedTuple):
@@ -72,22 +73,24 @@ def run(
     device = backend.device_of(template)
     stride = 1 if device == "cpu" or monitor.callback else GPU_STRIDE
     point = tuple(backend.from_host(np.asarray(a, dtype), device) for a in stack_points(starts))
-    state, step = backend.compile(_begin)(solver, problem, point), _stepper(solver, problem)
+    state = backend.compile(_begin)(solver, problem, point)
+    step = _stepper(solver, problem, state)
     referee = Referee(stopping, solver.patience, problem.data, len(starts))
     numbers, endings = np.array([start.start for start in starts]), {}
     while referee.running.any():
-        count = min(stride, stopping.max_iter - referee.iteration)
+        count = min(stride, max(referee.iteration, 1), stopping.max_iter - referee.iteration)
+        gains: Array = np.nan  # the least of the stride, whose last step may be a rejected one
         for seen in [state := step(state) for _ in range(count)]:
             objectives = np.fmin(backend.to_host(seen.objective), np.inf, dtype=float) + view.offset
             snapshot = Snapshot(seen, numbers, objectives, referee.running, view)
-            referee.observe(objectives, backend.to_host(seen.gain))
+            referee.observe(objectives, gains := np.fmin(gains, backend.to_host(seen.gain)))
             monitor.tick()
             if view.visible:
                 watch(snapshot)
         if not (problem.exact or monitor.stopped) and referee.stalled_in_rounding():
             problem = problem._replace(exact=True)
             state = backend.compile(_begin)(solver, problem, state.point)
-            step = _stepper(solver, problem)
+            step = _stepper(solver, problem, state)
         elif verdicts := referee.finish(problem.exact, monitor.stopped):
             for ending, verdict in zip(
                 snapshot.endings(list(verdicts)), verdicts.values(), strict=True
@@ -99,7 +102,7 @@ def run(
                 numbers, state = numbers[kept], take_members(state, kept, template)
                 if is_stack(problem.data):
                     problem = problem._replace(data=take_members(problem.data, kept, template))
-                step = _stepper(solver, problem)
+                step = _stepper(solver, problem, state)
     return [endings[start.start] for start in starts]
 
 
@@ -111,11 +114,12 @@ def take_members(tree: T, members: Array, template: Array) -> T:
     return smaller
 
 
-def _stepper(solver: Solver, problem: Problem) -> Callable[[State], State]:
+def _stepper(solver: Solver, problem: Problem, state: State) -> Callable[[State], State]:
     backend = backend_of(problem.data.template)
     step = partial(backend.compile(_step), solver, problem)
-    recordable = getattr(problem, "is_recordable", False)
-    return backend.replayed(step, problem.data.template) if recordable else step
+    if not (isinstance(solver, ALS) and getattr(problem, "is_recordable", False)):
+        return step
+    return backend.replayed(step, problem.data.template, unknowns=state.point[0].shape[1])
 
 
 def _begin(solver: Solver, problem: Problem, point: Factors) -> State:
