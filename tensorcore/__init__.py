@@ -19,11 +19,12 @@ from .algebra import (
 from .decompositions.batch import cpd_batch, tucker_batch
 from .decompositions.cpd import cpd
 from .decompositions.mlsvd import mlsvd
+from .decompositions.shift_cpd import shift_cpd
 from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
 from .hardware import benchmark
 from .io import load, load_model
-from .models import CP, CPBatch, Report, Tucker, TuckerBatch
+from .models import CP, CPBatch, Report, ShiftCP, Tucker, TuckerBatch
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "ConvergenceWarning",
     "DegeneracyWarning",
     "Report",
+    "ShiftCP",
     "Tucker",
     "TuckerBatch",
     "available_backends",
@@ -51,6 +53,7 @@ __all__ = [
     "mode_product",
     "mttkrp",
     "multilinear_product",
+    "shift_cpd",
     "solvers",
     "tucker",
     "tucker_batch",

@@ -106,13 +106,11 @@ class JaxBackend(Backend):
         return isinstance(array, jax.core.Tracer)
 
     def register_container(
-        self, kind: type[T], split: Callable[[T], Any], join: Callable[[Any], T]
+        self, kind: type[T], split: Callable[[T], tuple[Any, Any]], join: Callable[[Any, Any], T]
     ) -> None:
         claim = object()  # of several threads, exactly one finds its own claim stored
         if self._containers.setdefault(kind, claim) is claim:
-            jax.tree_util.register_pytree_node(
-                kind, lambda node: (split(node), None), lambda _, parts: join(parts)
-            )
+            jax.tree_util.register_pytree_node(kind, split, join)
 
     def matmul(self, left: Array, right: Array) -> Array:
         # Left to itself, JAX merges the stack into one product, by transposing all of `right`.

@@ -64,9 +64,12 @@ class Backend(ABC):
         return False
 
     def register_container(
-        self, kind: type[T], split: Callable[[T], Any], join: Callable[[Any], T]
+        self, kind: type[T], split: Callable[[T], tuple[Any, Any]], join: Callable[[Any, Any], T]
     ) -> None:
-        """Let the library's transformations look inside objects of `kind`."""
+        """Let the library's transformations look inside objects of `kind`.
+
+        `split` gives an object's arrays and its hashable settings; `join` takes the settings first.
+        """
         return
 
     def strides(self, array: Array) -> tuple[int, ...] | None:

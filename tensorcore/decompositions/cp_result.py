@@ -26,9 +26,8 @@ def build_cps(
     lines = list(on_host(stack_points(endings)))
     weights = _take_out_scale(lines, modes, unit)
     _fix_signs(lines, modes)
-    if not any(mode.traits.fixes_order for mode in modes):
-        order = np.arange(len(weights))[:, None], np.argsort(-weights, axis=1, kind="stable")
-        weights, lines = weights[order], [line[order] for line in lines]
+    order = _sorting(weights, modes)
+    weights, lines = weights[order], [line[order] for line in lines]
     factors = tuple(line.mT for line in lines[: len(source.shape)])
     by_mode = dict(enumerate(modes[: len(factors)]))
     rows = {position: m.row_constraints for position, m in by_mode.items() if m.row_constraints}
@@ -37,6 +36,16 @@ def build_cps(
         for found in parameters_of(by_mode, factors, endings)
     )
     return CPBatch((deliver(source, weights, real=True), deliver(source, factors)), details)
+
+
+def component_order(modes: Sequence[BoundMode], unit: float, endings: Sequence[Ending]) -> Factors:
+    """The index that puts a (members, rank, …) array into the order of `build_cps`."""
+    return _sorting(_take_out_scale(list(on_host(stack_points(endings))), modes, unit), modes)
+
+
+def _sorting(weights: Array, modes: Sequence[BoundMode]) -> Factors:
+    keys = np.zeros_like(weights) if any(mode.traits.fixes_order for mode in modes) else -weights
+    return np.arange(len(weights))[:, None], np.argsort(keys, axis=1, kind="stable")
 
 
 def _take_out_scale(lines: list[Array], modes: Sequence[BoundMode], unit: float) -> Array:

@@ -4,6 +4,7 @@ from .base import Labels, Model
 from .batch import CPBatch, TuckerBatch
 from .cp import CP, RowConstraint
 from .report import Report, Stage
+from .shift_cp import ShiftCP
 from .tucker import Tucker
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Model",
     "Report",
     "RowConstraint",
+    "ShiftCP",
     "Stage",
     "Tucker",
     "TuckerBatch",

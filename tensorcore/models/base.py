@@ -30,6 +30,8 @@ class Model(ABC):
     """The fields that define the tensor, in the order in which the model unpacks."""
     derived_fields: ClassVar[tuple[str, ...]] = ()
     """Further fields whose arrays go where the model goes."""
+    static_fields: ClassVar[tuple[str, ...]] = ()
+    """Hashable fields without which the arrays do not define the tensor."""
 
     report: Report | None = None
     """None for a model that was built by hand."""
@@ -43,13 +45,14 @@ class Model(ABC):
         _register(type(self))
 
     @classmethod
-    def _join(cls, parts: Any) -> Self:
+    def _join(cls, settings: Any, parts: Any) -> Self:
         """A bare model from its array fields, unchecked: transformations pass placeholders."""
         model = object.__new__(cls)
         for entry in fields(cls):
             factory = entry.default_factory
             vars(model)[entry.name] = entry.default if factory is MISSING else factory()
         vars(model).update(zip(cls.array_fields, parts, strict=True))
+        vars(model).update(zip(cls.static_fields, settings, strict=True))
         return model
 
     @property
@@ -110,7 +113,7 @@ class Model(ABC):
 @untraced
 def _register(kind: type[Model]) -> None:
     for backend in imported_backends():
-        backend.register_container(kind, _split, kind._join)
+        backend.register_container(kind, _flatten, kind._join)
 
 
 def mover(sample: Array, target: Any, device: Any, backend: str | None) -> Callable[[Array], Array]:
@@ -126,6 +129,10 @@ def mover(sample: Array, target: Any, device: Any, backend: str | None) -> Calla
 
 def _split(model: Model) -> tuple[Any, ...]:
     return tuple(getattr(model, name) for name in model.array_fields)
+
+
+def _flatten(model: Model) -> tuple[Any, Any]:
+    return _split(model), tuple(getattr(model, name) for name in model.static_fields)
 
 
 def _unpickle(kind: type[Model], content: dict[str, Any], backend: str, device: str) -> Model:
