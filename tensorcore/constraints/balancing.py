@@ -56,14 +56,20 @@ class Balancer:
         """The same models, with confined columns at norm 1 and the carriers' penalties evened."""
         if not self.carriers:
             return factors
-        xp, root = namespace(factors[0]), 1 / len(self.carriers)
+        scaled = list(factors)
+        for mode, scales in self.scales(self.sizes(factors)).items():
+            scaled[mode] = factors[mode] * scales[..., None]
+        return tuple(scaled)
+
+    def sizes(self, factors: Factors) -> dict[int, Array]:
+        """By mode, the squared norms of confined columns and the weights of penalized ones."""
         sizes = {mode: squared_norms(factors[mode]) for mode in self.confined}
-        sizes |= {carrier.mode: carrier.weights(factors[carrier.mode]) for carrier in self.carriers}
+        return sizes | {each.mode: each.weights(factors[each.mode]) for each in self.carriers}
+
+    def scales(self, sizes: dict[int, Array]) -> dict[int, Array]:
+        """By mode, what components of these sizes are multiplied by. The product is one."""
+        xp, root = namespace(sizes[self.carriers[0].mode]), 1 / len(self.carriers)
         present = product([xp.astype(size > 0, size.dtype) for size in sizes.values()]) > 0
         lengths = {mode: xp.sqrt(xp.where(present, size, 1.0)) for mode, size in sizes.items()}
         even = product([length**root for length in lengths.values()])
-        scaled = list(factors)
-        for mode, length in lengths.items():
-            wanted = 1 if mode in self.confined else even
-            scaled[mode] = factors[mode] * (wanted / length)[..., None]
-        return tuple(scaled)
+        return {m: (1 if m in self.confined else even) / length for m, length in lengths.items()}

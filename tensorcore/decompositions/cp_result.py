@@ -24,8 +24,8 @@ def build_cps(
 ) -> CPBatch:
     """`modes` may have one more than the data, of size one, that holds weights."""
     lines = list(on_host(stack_points(endings)))
-    weights = _take_out_scale(lines, modes, unit)
-    _fix_signs(lines, modes)
+    weights = take_out_scale(lines, modes, unit)
+    fix_signs(lines, modes)
     order = _sorting(weights, modes)
     weights, lines = weights[order], [line[order] for line in lines]
     factors = tuple(line.mT for line in lines[: len(source.shape)])
@@ -40,7 +40,7 @@ def build_cps(
 
 def component_order(modes: Sequence[BoundMode], unit: float, endings: Sequence[Ending]) -> Factors:
     """The index that puts a (members, rank, …) array into the order of `build_cps`."""
-    return _sorting(_take_out_scale(list(on_host(stack_points(endings))), modes, unit), modes)
+    return _sorting(take_out_scale(list(on_host(stack_points(endings))), modes, unit), modes)
 
 
 def _sorting(weights: Array, modes: Sequence[BoundMode]) -> Factors:
@@ -48,7 +48,7 @@ def _sorting(weights: Array, modes: Sequence[BoundMode]) -> Factors:
     return np.arange(len(weights))[:, None], np.argsort(keys, axis=1, kind="stable")
 
 
-def _take_out_scale(lines: list[Array], modes: Sequence[BoundMode], unit: float) -> Array:
+def take_out_scale(lines: list[Array], modes: Sequence[BoundMode], unit: float) -> Array:
     weights = np.ones(lines[0].shape[:2])
     for position, mode in enumerate(modes):
         norms = np.sqrt(squared_norms(lines[position]))
@@ -69,7 +69,7 @@ def _without_empty_lines(lines: Array, empty: Array, mode: BoundMode) -> Array:
     return np.where(empty[..., None], project(filled, mode), lines)
 
 
-def _fix_signs(lines: list[Array], modes: Sequence[BoundMode]) -> None:
+def fix_signs(lines: list[Array], modes: Sequence[BoundMode]) -> None:
     flexible = [position for position, mode in enumerate(modes) if not mode.traits.fixes_sign]
     for position in flexible[1:]:
         phases = leading_phases(lines[position])

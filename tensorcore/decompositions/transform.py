@@ -14,7 +14,7 @@ from ..constraints.rule import Rule
 from ..data.form import DataForm
 from ..data.intake import Source, prepare, read_source
 from ..errors import check_mode
-from ..models import CP
+from ..models import CP, Model
 from .delivery import deliver
 from .options import computing
 
@@ -63,7 +63,7 @@ def transform(
 
 def _new_samples(model: CP, new_data: Any, mode: int, entry_weights: Any) -> Source:
     if is_labelled(new_data) and model.labels:
-        new_data = _like_the_model(new_data, model, mode)
+        new_data = like_the_model(new_data, model, mode)
     dtype = working_dtype(as_array("new_data", new_data), *model.factors)
     source = read_source(new_data, entry_weights, dtype)
     given, fitted = list(source.shape), list(model.shape)
@@ -77,7 +77,7 @@ def _new_samples(model: CP, new_data: Any, mode: int, entry_weights: Any) -> Sou
     return source
 
 
-def _like_the_model(new_data: Any, model: CP, mode: int) -> Any:
+def like_the_model(new_data: Any, model: Model, mode: int) -> Any:
     """Labelled data with their modes and axis values in the model's order."""
     labels = model.labels or {}
     axes = {
