@@ -17,6 +17,7 @@ from .algebra import (
     unfold,
 )
 from .decompositions.batch import cpd_batch, tucker_batch
+from .decompositions.block_term import block_term
 from .decompositions.cpd import cpd
 from .decompositions.mlsvd import mlsvd
 from .decompositions.shift_cpd import shift_cpd
@@ -24,12 +25,13 @@ from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
 from .hardware import benchmark
 from .io import load, load_model
-from .models import CP, CPBatch, Report, ShiftCP, Tucker, TuckerBatch
+from .models import CP, BlockTerm, CPBatch, Report, ShiftCP, Tucker, TuckerBatch
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CP",
+    "BlockTerm",
     "CPBatch",
     "ConvergenceWarning",
     "DegeneracyWarning",
@@ -39,6 +41,7 @@ __all__ = [
     "TuckerBatch",
     "available_backends",
     "benchmark",
+    "block_term",
     "constraints",
     "contract",
     "cpd",

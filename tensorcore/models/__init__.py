@@ -2,6 +2,7 @@
 
 from .base import Labels, Model
 from .batch import CPBatch, TuckerBatch
+from .block_term import BlockTerm
 from .cp import CP, RowConstraint
 from .report import Report, Stage
 from .shift_cp import ShiftCP
@@ -9,6 +10,7 @@ from .tucker import Tucker
 
 __all__ = [
     "CP",
+    "BlockTerm",
     "CPBatch",
     "Labels",
     "Model",
