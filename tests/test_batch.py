@@ -137,3 +137,12 @@ def test_bad_stacks_are_named():
     stack[1, :, 4] = np.nan
     with pytest.warns(UserWarning, match="mode 1 of tensor 1, slice 4"):
         tc.cpd_batch(stack, 3)
+
+
+def test_a_list_of_trainable_half_precision_tensors():
+    torch = pytest.importorskip("torch")
+    tensors = [torch.tensor(X, dtype=torch.bfloat16, requires_grad=True) for X in stack_of(2)]
+    models = tc.cpd_batch(tensors, 3, entry_weights=torch.ones(7, dtype=torch.bfloat16))
+    assert models.weights.dtype == torch.float32
+    assert not models.weights.requires_grad
+    assert max(report.relative_error for report in models.reports) < 0.05

@@ -176,3 +176,15 @@ def test_memory_stays_below_half_the_tensor(shape, order, extra, noise):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("weights", [[1, 1, 0], [1e-15] * 3, [1e9, 1, 1e-20]])
+def test_the_sizes_of_an_initial_model_do_not_matter(method, weights):
+    X, factors = planted((8, 9, 7), 3, noise=0.02)
+    assert tc.cpd(X, 3, method=method, init=tc.CP(weights, factors)).report.relative_error < 0.02
+
+
+def test_a_rank_that_defeats_random_starts_is_solved_algebraically():
+    X, _ = planted((6, 6, 20), 20)
+    assert true_error(X, tc.cpd(X, 20)) < 1e-12

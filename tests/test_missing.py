@@ -151,3 +151,33 @@ def test_transform_checks_the_shape():
     X, _ = planted((9, 8, 7), 2)
     with pytest.raises(ValueError, match=r"new_data has shape \(8, 7\)"):
         tc.cpd(X, 2).transform(X[0])
+
+
+@pytest.mark.parametrize(
+    ("fit", "shape", "rank", "missing"),
+    [
+        (tc.cpd, (30, 30, 30), 10, 0.9),
+        (tc.cpd, (50, 40, 30), 5, 0.95),
+        (tc.tucker, (20, 20, 20), 4, 0.88),
+    ],
+)
+def test_scarce_observations_do_not_run_away(fit, shape, rank, missing):
+    X, _ = planted(shape, rank, noise=0.02)
+    model = fit(np.where(np.random.default_rng(100).random(shape) < missing, np.nan, X), rank)
+    assert true_error(X, model) < 0.05
+
+
+@pytest.mark.parametrize("fit", [tc.cpd, tc.tucker])
+def test_a_runaway_completion_warns(fit):
+    X = np.array([[1e-4, 1], [1, np.nan]])[..., None] * np.ones(3)
+    with pytest.warns(tc.DegeneracyWarning, match="far larger where the data are missing"):
+        fit(X, 1, init=fit(np.nan_to_num(X, nan=1e4), 1))
+
+
+@pytest.mark.parametrize("fit", [tc.cpd, tc.tucker])
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_over_many_decades(fit, seed):
+    X, factors = planted((12, 11, 10), 3, noise=0.01, seed=seed)
+    weights = 10 ** np.random.default_rng(seed).uniform(-3, 3, (11, 10))
+    planted_error = true_error(X, tc.CP(None, factors), weights)
+    assert fit(X, 3, entry_weights=weights).report.relative_error < planted_error

@@ -71,7 +71,7 @@ class TorchBackend(Backend):
             return torch.from_numpy(array).to(device)
 
     def to_host(self, array: Array) -> Array:
-        return array.numpy(force=True)
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
 
     def move(self, array: Array, device: str) -> Array:
         return array.to(device)

@@ -1,7 +1,7 @@
 """Turning what a caller passes into arrays of one library, device and precision."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -31,6 +31,10 @@ def as_array(name: str, value: Any) -> Array:
     """`value` as a numeric array of some backend. Masked entries become NaN."""
     if is_labelled(value):
         value = value.data
+    elif hasattr(value, "array_fields"):  # a model stands for its tensor
+        value = value.full()
+    elif isinstance(value, list | tuple) and value and find_backend(value[0]) not in (None, HOST):
+        value = _stacked(name, value)
     backend = None if hasattr(value, "__dask_graph__") else find_backend(value)
     if backend not in (None, HOST):
         if getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
@@ -46,6 +50,14 @@ def as_array(name: str, value: Any) -> Array:
     if type(array) is not np.ndarray and np.ma.is_masked(array):
         array = np.ma.filled(array.astype(working_dtype(array)), np.nan)
     return np.asarray(array, dtype=array.dtype.newbyteorder("="))
+
+
+def _stacked(name: str, arrays: Sequence[Array]) -> Array:
+    try:
+        with keeping_dtype(arrays[0]):
+            return namespace(arrays[0]).stack(list(arrays))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must hold arrays of one shape and library: {error}") from error
 
 
 def working_dtype(*arrays: Array) -> str:

@@ -55,14 +55,16 @@ class Prepared(NamedTuple):
         return self.unit * math.sqrt(self.weight_unit)
 
 
-def read_source(data: Any, entry_weights: Any = None, dtype: Any = None) -> Source:
+def read_source(
+    data: Any, entry_weights: Any = None, dtype: Any = None, name: str = "data"
+) -> Source:
     labels = _labels(data)
-    array = as_array("data", data.full() if isinstance(data, Model) else data)
+    array = as_array(name, data)
     shape = tuple(array.shape)
     if len(shape) < 2:
-        raise ValueError(f"data must have at least 2 modes, got shape {shape}")
+        raise ValueError(f"{name} must have at least 2 modes, got shape {shape}")
     if 0 in shape:
-        raise ValueError(f"data is empty: its shape is {shape}")
+        raise ValueError(f"{name} is empty: its shape is {shape}")
     weights = None if entry_weights is None else _weights(entry_weights, data, shape)
     return Source(backend_of(array).detach(array), weights, labels, _precision(array, dtype))
 

@@ -40,7 +40,8 @@ def prepare_stack(source: Source, backend: Backend, device: str) -> Prepared | N
     row_grams = FromWeights(_by_member(cast(weights, dtype_name(tensors.values))), tensors.lengths)
     even = whole.mean_weight ** (0.5 / len(tensors.axes))
     scales = placed_like(tuple(np.full((shape[0], 1, rows), even) for rows in tensors.shape), norms)
-    form = Weighted(tensors, weighted, weights, row_grams, scales, norms, whole.mean_weight)
+    each = whole.observations / shape[0]
+    form = Weighted(tensors, weighted, weights, row_grams, scales, norms, whole.mean_weight, each)
     return prepared._replace(form=form)
 
 

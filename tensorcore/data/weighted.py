@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, conj, matmul, split_rows
+from ..algebra.arrays import Factors, conj, identity, matmul, split_rows
 from ..algebra.dimension_tree import mttkrps, projections
 from ..algebra.equations import NormalEquations
 from ..algebra.krylov import conjugate_gradient
 from ..algebra.stored import Stored, block_count, spans
+from .complete import Complete, shared_grams
 from .form import TuckerFactors, each, present
 from .gramian import Gramian
 from .residual import Halves
@@ -29,6 +30,10 @@ class Weighted:
     """A vector per mode whose outer product is near the weights' square root."""
     norm_squared: float | Array
     mean_weight: float
+    observations: float
+    """How many entries of equal weight would say as much as these."""
+    shrinkage: float | None = None
+    """Relative to the mean weight, a penalty in the equations on the size of the model's terms."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,7 +56,11 @@ class Weighted:
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
         grams = self.row_grams.grams(factors)
         for mode, rhs in mttkrps(self.weighted, lambda other: conj(factors[other])):
-            yield mode, NormalEquations(grams(mode), rhs)
+            gram = grams(mode)
+            if self.shrinkage is not None:
+                sizes = shared_grams(factors)(mode) * identity(rhs.shape[1], rhs)[..., None]
+                gram = gram + self.shrinkage * self.mean_weight * sizes
+            yield mode, NormalEquations(gram, rhs)
 
     def cp_loss(self, factors: Factors) -> Array:
         return Halves.of_cp(factors, self.tensor).loss(self.tensor, self.weights)
@@ -100,11 +109,20 @@ class Weighted:
             matmul(column_pairs(regressors[..., block]), weights[..., block].mT)
             for block in spans(fibres, block_count(members * rank * rank * fibres))
         )
-        return unpack_pairs(sums, rank)
+        gram = unpack_pairs(sums, rank)
+        if self.shrinkage is None:
+            return gram
+        return gram + self.shrinkage * self.mean_weight * Complete().tucker_gram(
+            core, factors, mode
+        )
 
     def core_curvature(self, core: Stored, factors: TuckerFactors) -> Stored:
         model = Halves.of_tucker(core, factors, self.tensor).expand(self.tensor)
-        return self.weigh(model).multiply_all(each(conj, factors))
+        weighted = self.weigh(model)
+        if self.shrinkage is not None:
+            extra = self.shrinkage * self.mean_weight * model.values
+            weighted = Stored(weighted.values + extra, model.axes)
+        return weighted.multiply_all(each(conj, factors))
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
         return Halves.of_tucker(core, factors, self.tensor).loss(self.tensor, self.weights)

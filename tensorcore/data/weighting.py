@@ -51,7 +51,9 @@ def weighted_form(
         weighted = Stored(tensor.values * weights, tensor.axes)
         norm_squared = float(xp.sum(dot(weighted.values, tensor.values)))
     scales, mean = placed_like(_row_scales(means), tensor.values), float(means[0].mean())
-    return Weighted(tensor, weighted, weights, row_grams, scales, norm_squared, mean)
+    squares = mean if binary else float(xp.mean(weights * weights))
+    observations = math.prod(tensor.shape) * mean * mean / squares
+    return Weighted(tensor, weighted, weights, row_grams, scales, norm_squared, mean, observations)
 
 
 def _row_grams(

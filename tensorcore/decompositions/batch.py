@@ -22,7 +22,7 @@ from .batch_plans import plan_cps, plan_tuckers
 from .cp_result import build_cps, point_of
 from .cp_setup import Method, check_method, check_rank, default_tolerances, lacks_a_scale, pose
 from .cpd import cpd
-from .degeneracy import warn_if_degenerate, warn_if_runaway
+from .degeneracy import warn_if_degenerate, warn_if_runaway, warn_if_tucker_runaway
 from .options import check_init, check_options, computing
 from .tucker import tucker
 from .tucker_result import build_tuckers
@@ -70,7 +70,7 @@ def cpd_batch(
                 models: CPBatch = job.conclude(
                     partial(plan_cps, job, rank, modes, prepared.unit, solver)
                 )
-                if isinstance(prepared.form, Weighted) and prepared.form.is_binary:
+                if isinstance(prepared.form, Weighted):
                     warn_if_runaway(prepared.form, point_of(models, modes, prepared.unit))
                 warn_if_degenerate(models)
                 return models
@@ -103,6 +103,7 @@ def tucker_batch(
             build = partial(build_tuckers, single, layout)
             job = BatchJob("tucker_batch", prepared, problem, checked, build, layout.tolerances)
             models: TuckerBatch = job.conclude(partial(plan_tuckers, job, layout))
+            warn_if_tucker_runaway(prepared.form, models, prepared.unit)
             return models
     where = {"backend": backend, "device": device, "precision": precision}
     fit = partial(tucker, **request.arguments(), **where)
@@ -111,7 +112,7 @@ def tucker_batch(
 
 def _read_stack(stack: Any, entry_weights: Any, dtype: Any, init: Any) -> tuple[Source, Source]:
     """The stack, and its first tensor, which stands for the shape and labels of each."""
-    source = read_source(stack, entry_weights, dtype)
+    source = read_source(stack, entry_weights, dtype, name="stack")
     if len(source.shape) < 3:
         raise ValueError(
             f"stack must hold tensors of at least 2 modes along axis 0, got shape {source.shape}"

@@ -21,6 +21,7 @@ from ..solvers.referee import Stopping, resolution
 from ..solvers.step import Problem, Solver
 from .options import Options
 from .reporting import ending_at, make_report, measure, share_of
+from .rounds import is_scarce, tempered
 
 
 class BatchJob:
@@ -48,7 +49,7 @@ class BatchJob:
         self._histories: list[list[float]] = [[] for _ in self.best]
         self._reached: list[list[float]] = [[] for _ in self.best]
 
-    def run(self, solver: Solver, point: Factors, tensors: Array) -> None:
+    def run(self, solver: Solver, point: Factors, tensors: Array, parameters: int) -> None:
         """One round. `point` has a start for every tensor, but only the given ones must run."""
         options, problem, template = self.options, self.problem, self.data.template
         if backend_of(template).compiles:
@@ -56,6 +57,9 @@ class BatchJob:
         elif len(tensors) < self.count:
             problem = problem._replace(data=take_members(self.data, tensors, template))
         starts = [Ending(n, tuple(part[n : n + 1] for part in point)) for n in tensors.tolist()]
+        continued = self.best[0] is None and not isinstance(options.init, str)
+        if is_scarce(self.data, parameters) and not continued:
+            starts = tempered(self._prepare, problem, starts)
         tol, eased = self._tolerances if options.tol is None else (options.tol, 0.0)
         stopping = Stopping(options.max_iter or solver.most_iterations, tol, eased)
         with self.monitor.stage(f"{solver.name} on {len(starts)} tensors", template):
@@ -82,6 +86,13 @@ class BatchJob:
             )
         rows = enumerate(zip(losses.tolist(), (losses + penalties).tolist(), strict=True))
         return self._build(self.best).with_reports([self._report(n, *row) for n, row in rows])
+
+    def _prepare(
+        self, name: str, solver: Solver, problem: Problem, starts: Sequence[Ending], limit: float
+    ) -> list[Ending]:
+        stopping, view = Stopping(int(limit), 0.0), View(visible=False)
+        with self.monitor.stage(name, problem.data.template):
+            return driver.run(solver, problem, starts, stopping, self.monitor, view, self._watch)
 
     def _keep(self, ending: Ending, slack: float) -> None:
         number, best = ending.start, self.best[ending.start]

@@ -1,6 +1,7 @@
 """How the fits of a stack find their starts: a round for all, then more for those in doubt."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -45,13 +46,14 @@ def plan_cps(
         point = _for_each(point_of(options.init, modes, unit), job.count)
     elif options.init == "auto":
         point = _by_pencils(job, rank, modes, otherwise=point)
-    job.run(chosen or ALS(), point, np.arange(job.count))
+    run = partial(job.run, chosen or ALS(), parameters=rank * sum(data.shape))
+    run(point, np.arange(job.count))
     settled = options.tol == 0 or not isinstance(options.init, str)
     for _ in range((options.starts or (1 if settled else MOST_ROUNDS)) - 1):
         tensors = np.arange(job.count) if options.starts else _in_doubt(job)
         if job.monitor.stopped or not len(tensors):
             break
-        job.run(chosen or ALS(), draw(), tensors)
+        run(draw(), tensors)
 
 
 def _in_doubt(job: BatchJob) -> Array:
@@ -120,7 +122,8 @@ def plan_tuckers(job: BatchJob, layout: Layout) -> None:
         point = from_subspaces(*_truncated(job, layout.sizes), layout)
     else:
         point = draw()
-    job.run(layout.solver, point, np.arange(job.count))
+    run = partial(job.run, layout.solver, parameters=layout.parameters(data.shape))
+    run(point, np.arange(job.count))
     for _ in range((options.starts or 1) - 1):
         if not job.monitor.stopped:
-            job.run(layout.solver, draw(), np.arange(job.count))
+            run(draw(), np.arange(job.count))

@@ -22,6 +22,7 @@ from ..solvers.outcome import Ending
 from ..solvers.starts import balance
 from .cp_guess import Guess, guess_for
 from .cp_search import CPSearch
+from .rounds import is_scarce, tempered
 
 
 def weighted_guesses(search: CPSearch, data: Weighted, counted: bool) -> list[Guess]:
@@ -32,13 +33,14 @@ def weighted_guesses(search: CPSearch, data: Weighted, counted: bool) -> list[Gu
     # With the holes as zeros, each row of a factor comes out short by its share of the weight.
     rescaled = zip(filled.ending.point, on_host(data.row_scales), strict=True)
     start = Ending(filled.ending.start, balance(tuple(f / s**2 for f, s in rescaled)))
+    if is_scarce(data, search.parameters):
+        [start] = tempered(search.job.prepare, search.nearby(CPProblem.free(data)), [start])
     if not _is_scattered(data):
-        return [*_from_fibres(search, data), Guess(start)]
-    if not filled.clear_cut:
+        return [*_from_fibres(search, data), Guess(start), *_unweighted(search, data)]
+    if not (filled.clear_cut or is_scarce(data, search.parameters)):
         # Zeros in the holes drown weak components, which show once a rough model fills them.
-        [rough] = search.job.prepare(
-            "als for a rough model", ALS(), CPProblem.free(data), [start], 4
-        )
+        free = CPProblem.free(data)
+        [rough] = search.job.prepare("als for a rough model", ALS(), free, [start], limit=4)
         start = (_by_imputation(search, data, rough) or rough)._replace(start=start.start)
     first = _refined(search, data, start, counted)
     if first.clear_cut or search.options.starts == 1 or not search.job.can_search:
@@ -51,6 +53,12 @@ def _is_scattered(data: Weighted) -> bool:
     """Whether the weights may be like those of entries missing at random."""
     even = all(scale.min() > 0.6 * scale.max() for scale in on_host(data.row_scales))
     return even and tuple(data.weights.shape) == data.tensor.lengths
+
+
+def _unweighted(search: CPSearch, data: Weighted) -> list[Guess]:
+    """Very uneven weights distort the weighted values more than ignoring them does."""
+    found = None if data.is_binary else guess_for(search, Dense.of(data.tensor))
+    return [] if found is None else [Guess(Ending(found.ending.start, found.ending.point))]
 
 
 def _refined(search: CPSearch, data: Weighted, start: Ending, counted: bool) -> Guess:

@@ -15,7 +15,6 @@ from ..data.intake import Source
 from ..models import CP, CPBatch
 from ..solvers.alignment import project, share_scale
 from ..solvers.outcome import Ending, stack_points
-from ..solvers.starts import balance
 from .delivery import deliver, parameters_of
 
 
@@ -90,4 +89,4 @@ def point_of(model: CP | CPBatch, modes: Sequence[BoundMode], unit: float) -> Fa
     lines[carrier] = lines[carrier] * weights
     if any(mode.traits.fixes_scale for mode in modes):
         return tuple(lines)
-    return share_scale(balance(tuple(lines)), modes)
+    return share_scale(tuple(lines), modes)

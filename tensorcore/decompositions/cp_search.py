@@ -1,7 +1,7 @@
 """What the plans for CP have in common: costs, random starts, and rounds of them."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -23,14 +23,12 @@ from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL, attainable, compress
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
-from ..solvers.outcome import Ending, agrees, ranked
+from ..solvers.outcome import Ending, ranked
 from ..solvers.step import Solver
 from .job import Job
+from .rounds import Rounds
 
-FIRST_ROUND = 8
 MOST_STARTS = 56
-CONFIRMATIONS = 3
-"""How many starts must agree on the best optimum before the search ends early."""
 HAIR = 1.02
 """The ratio of objectives within which a sane completion is preferred to a runaway one."""
 SEARCH_FLOPS = 4e9
@@ -47,8 +45,8 @@ class CPSearch:
         """`solver` is the caller's choice, if any, and then runs every stage."""
         self.job, self.rank, self.modes, self.chosen = job, rank, modes, solver
         self.data, self.options = job.data, job.options
-        self.backend = backend_of(self.data.template)
-        self.on_gpu = self.backend.device_of(self.data.template) != "cpu"
+        self.parameters = rank * sum(self.data.shape)
+        self.on_gpu = backend_of(self.data.template).device_of(self.data.template) != "cpu"
 
     def sweep_flops(self, data: DataForm) -> float:
         """About what one member's sweep costs, counting small algebra at its slower rate."""
@@ -93,11 +91,8 @@ class CPSearch:
         return local
 
     def random_starts(self, count: int, data: DataForm) -> list[Ending]:
-        job = self.job
-        norms, complex_ = (
-            np.full(count, data.norm_squared / data.mean_weight),
-            is_complex(data.template),
-        )
+        job, complex_ = self.job, is_complex(data.template)
+        norms = np.full(count, data.norm_squared / data.mean_weight)
         factors = random_point(job.rng, norms, self.rank, data.shape, complex_, self.modes)
         if not any(mode.terms.l1 for mode in self.modes):
             return job.new_starts(factors)
@@ -109,31 +104,10 @@ class CPSearch:
     def explore(
         self, problem: CPProblem, view: View, guesses: Sequence[Ending], wanted: int
     ) -> list[Ending]:
-        """Run the guesses and random starts, in rounds, until the best optimum is confirmed.
-
-        `guesses` are in the terms of `problem`. Unless the caller has fixed the number of starts,
-        at most `wanted` run.
-        """
-        job, solver = self.job, self.chosen or ALS()
-        fixed = self.options.starts
-        total, together = fixed or max(wanted, len(guesses), 1), self.together(problem.data)
-        waiting, endings = list(guesses), list[Ending]()
-        while len(endings) < total:
-            size = min(total - len(endings), together, fixed or max(FIRST_ROUND, 2 * len(endings)))
-            starts, waiting = waiting[:size], waiting[size:]
-            if len(starts) < size:
-                starts += self.random_starts(size - len(starts), problem.data)
-            rival = min((ending.objective for ending in endings), default=math.inf)
-            name = f"{solver.name} from {size} start{'s' * (size > 1)}"
-            endings += job.search(name, solver, problem, starts, view, rival=rival)
-            if not (fixed or waiting) and (self._confirmed(endings) or not job.can_search):
-                break
-        return endings
-
-    def _confirmed(self, endings: Sequence[Ending]) -> bool:
-        best, resolution = ranked(endings)[0], self.job.resolution
-        hits = sum(agrees(ending, best, resolution) for ending in endings)
-        return best.objective <= resolution or hits >= CONFIRMATIONS
+        """Run the guesses, which are in the terms of `problem`, and random starts."""
+        draw = partial(self.random_starts, data=problem.data)
+        rounds = Rounds(self.chosen or ALS(), draw, self.parameters, self.together(problem.data))
+        return rounds.explore(self.job, problem, view, guesses, wanted)
 
     def finish(self, starts: Sequence[Ending], solver: Solver | None = None) -> list[Ending]:
         return self.job.finish(self.chosen or solver or ALS(), starts, self.together(self.data))

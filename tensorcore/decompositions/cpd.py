@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Precision
 
+from ..algebra.arrays import Factors, product, squared_norms
 from ..algebra.operands import on_host
 from ..constraints import Nonnegative
 from ..constraints.binding import parse
@@ -97,7 +98,7 @@ def cpd(
         job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
         search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
         model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
-        if isinstance(prepared.form, Weighted) and prepared.form.is_binary:
+        if isinstance(prepared.form, Weighted):
             warn_if_runaway(prepared.form, point_of(model, modes, prepared.unit))
     warn_if_degenerate(model)
     return model
@@ -108,13 +109,25 @@ def _solve(
 ) -> list[Ending]:
     job, data, init = search.job, search.data, search.options.init
     if isinstance(init, CP):
-        plain = problem.is_free and isinstance(data, Dense)
-        quick = search.newton_if_cheap(GaussNewton(1e-3)) if plain else None
-        return search.finish_from_scratch(job.new_starts(point_of(init, search.modes, unit)), quick)
+        return _continue(search, problem, point_of(init, search.modes, unit))
     if data.norm_squared == 0:
         zeros = tuple(np.zeros((1, search.rank, rows)) for rows in data.shape)
         return search.finish(job.new_starts(zeros), ALS())
     return _algebraic(search, solver) if isinstance(solver, Algebraic) else plan(search, problem)
+
+
+def _continue(search: CPSearch, problem: CPProblem, point: Factors) -> list[Ending]:
+    job, data = search.job, search.data
+    plain = problem.is_free and isinstance(data, Dense)
+    solver = search.chosen or (search.newton_if_cheap(GaussNewton(1e-3)) if plain else ALS())
+    starts = job.new_starts(point)
+    if not isinstance(solver, ALS):
+        # Gradients vanish with a component's size, whereas a sweep finds each size at once.
+        shares = product([squared_norms(factor) for factor in point]) / (data.norm_squared or 1)
+        if not 1e-8 < shares.min() <= shares.max() < 1e4:
+            starts = job.prepare("als for the components' sizes", ALS(), problem, starts, limit=1)
+        starts = [Ending(start.start, balance(start.point)) for start in starts]
+    return search.finish_from_scratch(starts, solver)
 
 
 def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:

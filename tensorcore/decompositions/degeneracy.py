@@ -1,20 +1,25 @@
-"""Warnings about CP models whose components mean nothing."""
+"""Warnings about fits that have diverged."""
 
 import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, gram, product
+from ..algebra.arrays import Factors, dot, gram, product
 from ..algebra.operands import on_host
+from ..algebra.stored import Stored
+from ..data.complete import Complete
+from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..errors import DegeneracyWarning, warn
-from ..models import CP, CPBatch
+from ..models import CP, CPBatch, Tucker, TuckerBatch
 from ..solvers.assurance import hidden_components
 
 COLLINEAR = 0.75
 """The congruence from which two components count as one group."""
 CANCELLED = 0.1
 """A group is degenerate if its sum keeps less than this share of its parts' sum of squares."""
+SWOLLEN = 25
+"""The ratio of mean squares, of the model to the observed data, that counts as a runaway."""
 
 
 def warn_if_degenerate(model: CP | CPBatch) -> None:
@@ -59,11 +64,33 @@ def _cancelling(overlaps: Array) -> list[int]:
 
 
 def warn_if_runaway(data: Weighted, point: Factors) -> None:
-    """Warn of components that lie almost wholly in the missing entries."""
-    if len(hidden := np.argwhere(hidden_components(data, point, share=0.002))):
-        where = f" of model {hidden[0, 0]}" if len(point[0]) > 1 else ""
+    """Warn of a CP model that lies, or of which a component lies, nearly all in the holes."""
+    if data.is_binary:
+        sizes = product([gram(factor) for factor in point]).real.sum(axis=(1, 2))
+        _warn_of_holes(
+            hidden_components(data, point, share=0.002).any(axis=1) | _swollen(data, sizes)
+        )
+
+
+def warn_if_tucker_runaway(data: DataForm, model: Tucker | TuckerBatch, unit: float) -> None:
+    if isinstance(data, Weighted) and data.is_binary:
+        values, factors = on_host((model.core, model.factors))
+        core = Stored(values / unit, tuple(range(len(factors))))
+        lines = [factor.reshape(-1, *factor.shape[-2:]).mT for factor in factors]
+        sizes = dot(core.arranged(), Complete().core_curvature(core, lines).arranged())
+        _warn_of_holes(_swollen(data, sizes))
+
+
+def _swollen(data: Weighted, sizes: Array) -> Array:
+    """Which models, of these squared norms, are far larger than the observed entries suggest."""
+    return sizes * data.mean_weight > SWOLLEN * on_host(data.norm_squared)
+
+
+def _warn_of_holes(runaway: Array) -> None:
+    if runaway.any():
+        which = f"model {runaway.argmax()}" if len(runaway) > 1 else "the model"
         warn(
-            f"component {hidden[0, 1]}{where} lies almost wholly where the data are missing, so "
-            "the model's values there mean nothing; lower the rank, or add a Ridge penalty",
+            f"{which} is far larger where the data are missing than where they are observed, so "
+            "its values there probably mean nothing; lower the rank, or add a Ridge penalty",
             DegeneracyWarning,
         )

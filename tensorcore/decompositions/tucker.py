@@ -7,6 +7,7 @@ from tensorcore_backends import Precision
 
 from ..data.intake import prepare, read_source
 from ..models import Tucker
+from .degeneracy import warn_if_tucker_runaway
 from .job import Job
 from .options import Callback, Seed, Starts, check_options, computing
 from .tucker_plans import plan
@@ -58,4 +59,6 @@ def tucker(
         problem, layout = request.pose(prepared, source.dtype)
         build = partial(build_tuckers, source, layout)
         job = Job("tucker", prepared, problem, options, build, layout.tolerances)
-        return job.conclude(partial(plan, job, layout))
+        model = job.conclude(partial(plan, job, layout))
+        warn_if_tucker_runaway(prepared.form, model, prepared.unit)
+    return model

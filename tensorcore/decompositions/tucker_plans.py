@@ -13,47 +13,65 @@ from ..algebra.operands import on_host
 from ..data.compressed import Compressed
 from ..data.dense import Dense
 from ..data.form import DataForm
+from ..data.weighted import Weighted
 from ..models import Tucker
 from ..solvers.assurance import is_clear_cut
 from ..solvers.compression import SMALL, compress
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from .job import Job
+from .rounds import Rounds, is_scarce, tempered
 from .tucker_setup import Layout
 from .tucker_starts import from_model, from_subspaces, random_start, subspaces_only
 
-SEARCH_STARTS = 4
+FIRST_ROUND = 4
 """How many starts run by default where one is in doubt, and there is a cheap stand-in."""
+MOST_STARTS = 12
 
 
 def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
     options, data = job.options, job.data
+    together = max(1, 2 * SMALL // prod(data.shape))
     starts, stand_in = [], None
     if isinstance(options.init, Tucker):
         starts = job.new_starts(from_model(options.init, layout))
     elif options.init == "auto":
-        small = _truncated(job, layout)
-        core = small.core.tensor._replace(values=small.core.tensor.values / data.mean_weight)
-        starts = job.new_starts(from_subspaces(core, small.bases, layout))
+        small = _truncated(
+            job, data if isinstance(data, Dense) else Dense.of(data.weighted), layout
+        )
+        starts = _start_from(job, small, layout, data.mean_weight)
         if layout.orthogonal and options.starts is None and _is_clear_cut(small, layout):
             return job.confirm(layout.solver, starts[0]._replace(objective=small.discarded))
+        if is_scarce(data, layout.parameters(data.shape)):
+            starts = tempered(job.prepare, job.problem, starts)
+        if isinstance(data, Weighted) and not data.is_binary and options.starts != 1:
+            # Very uneven weights distort the weighted values more than ignoring them does.
+            starts += _start_from(job, _truncated(job, Dense.of(data.tensor), layout), layout, 1.0)
         stand_in = _stand_in(job, layout) if options.starts != 1 else None
-    if more := (options.starts or (SEARCH_STARTS if stand_in else 1)) - len(starts):
-        norms = np.full(more, data.norm_squared / data.mean_weight)
-        starts += job.new_starts(
-            random_start(job.rng, norms, data.shape, is_complex(data.template), layout)
-        )
-    if stand_in is not None:
+    if stand_in is None:
+        starts += _random_starts(job, layout, data, max((options.starts or 1) - len(starts), 0))
+    else:
         # Poorer optima of a Tucker model are rarely of interest, and never worth many passes.
-        starts = job.shortlist(_search(job, layout, stand_in, starts))[: 1 + 2 * (stand_in is data)]
-    return job.finish(layout.solver, starts, together=max(1, 2 * SMALL // prod(data.shape)))
+        starts = job.shortlist(_search(job, layout, stand_in, starts))[: min(together, 3)]
+    return job.finish(layout.solver, starts, together)
 
 
-def _truncated(job: Job[Tucker], layout: Layout) -> Compressed:
-    data = job.data
+def _truncated(job: Job[Tucker], data: Dense, layout: Layout) -> Compressed:
     with job.monitor.stage("randomized truncation", data.template):
-        dense = data if isinstance(data, Dense) else Dense.of(data.weighted)
-        return compress(dense, layout.sizes, job.rng)
+        return compress(data, layout.sizes, job.rng)
+
+
+def _start_from(job: Job[Tucker], small: Compressed, layout: Layout, weight: float) -> list[Ending]:
+    core = small.core.tensor._replace(values=small.core.tensor.values / weight)
+    return job.new_starts(from_subspaces(core, small.bases, layout))
+
+
+def _random_starts(job: Job[Tucker], layout: Layout, data: DataForm, count: int) -> list[Ending]:
+    if not count:
+        return []
+    norms = np.full(count, data.norm_squared / data.mean_weight)
+    point = random_start(job.rng, norms, data.shape, is_complex(data.template), layout)
+    return job.new_starts(point)
 
 
 def _is_clear_cut(small: Compressed, layout: Layout) -> bool:
@@ -67,14 +85,15 @@ def _is_clear_cut(small: Compressed, layout: Layout) -> bool:
 
 
 def _stand_in(job: Job[Tucker], layout: Layout) -> DataForm | None:
-    """Something on which several starts cost little more than one does on the data."""
+    """Something on which several starts are cheap, or the data if they are needed regardless."""
     data, entries = job.data, prod(job.data.shape)
     largest = SMALL // 4 if layout.orthogonal else SMALL
     roomy = [min(n + 2 + n // 2, rows) for n, rows in zip(layout.sizes, data.shape, strict=True)]
     if isinstance(data, Dense) and prod(roomy) <= min(entries // 16, largest):
         with job.monitor.stage(f"compression to {'×'.join(map(str, roomy))}", data.template):
             return compress(data, roomy, job.rng)
-    return data if entries <= largest // 2 else None
+    needed = is_scarce(data, layout.parameters(data.shape))
+    return data if needed or entries <= largest // 2 else None
 
 
 def _search(
@@ -92,7 +111,11 @@ def _search(
         ]
         view = View(stand_in.discarded, partial(convert, stand_in.expand))
         stand_in = stand_in.core
-    problem = on_host(job.problem._replace(data=stand_in, exact=False))
-    return job.search(
-        f"{layout.solver.name} from {len(starts)} starts", layout.solver, problem, starts, view
-    )
+    problem = job.problem._replace(data=stand_in, exact=False)
+    if stand_in is not job.data or prod(stand_in.shape) <= SMALL:
+        problem = on_host(problem)
+    draw, shape = partial(_random_starts, job, layout, stand_in), stand_in.shape
+    together = max(1, 32 * SMALL // prod(shape)) if stand_in is job.data else MOST_STARTS
+    rounds = Rounds(layout.solver, draw, layout.parameters(shape), together, FIRST_ROUND, 2)
+    wanted = MOST_STARTS if isinstance(stand_in, Weighted) else FIRST_ROUND
+    return rounds.explore(job, problem, view, starts, wanted)

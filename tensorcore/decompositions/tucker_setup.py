@@ -40,6 +40,9 @@ class Layout(NamedTuple):
     def modes(self) -> tuple[int, ...]:
         return tuple(self.bound)
 
+    def parameters(self, shape: tuple[int, ...]) -> int:
+        return prod(self.sizes) + sum(self.sizes[mode] * shape[mode] for mode in self.bound)
+
     @property
     def solver(self) -> ALS:
         return HOOI() if self.orthogonal else ALS()

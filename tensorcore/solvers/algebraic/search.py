@@ -31,6 +31,8 @@ _EFFORT = 2e10
 _START_SWEEPS = 40
 _START_FLOOR = 1e8
 """Operations that take a few milliseconds, which any start is worth."""
+_COMPLETE_START_FLOOR = 1e9
+"""More for complete data: they come here at ranks that defeat a pencil, and most random starts."""
 
 
 def decompose(
@@ -56,7 +58,8 @@ def algebraic_start(
     tensor: Array, observed: Array | None, rank: int, rng: np.random.Generator
 ) -> Factors | None:
     """`decompose`, where it applies and costs no more than a few dozen sweeps of ALS."""
-    budget = max(_START_SWEEPS * 4 * tensor.size * rank, _START_FLOOR)
+    floor = _COMPLETE_START_FLOOR if observed is None else _START_FLOOR
+    budget = max(_START_SWEEPS * 4 * tensor.size * rank, floor)
     with np.errstate(all="ignore"), suppress(ConditionError, np.linalg.LinAlgError):
         return _search(_Problem(tensor, observed, rank, Algebraic()), rng, 1, budget)[0]
     return None
