@@ -83,6 +83,9 @@ def _by_imputation(search: CPSearch, data: Weighted, model: Ending) -> Ending | 
 
 def _is_clear_cut(search: CPSearch, data: Weighted, ending: Ending) -> bool:
     weakest = weakest_components(data, ending.point)[0]
+    if is_scarce(data, search.parameters // 3):
+        # With so little to go by, a missed component leaves no structure, and less of a loss.
+        return bool(is_clear_cut(weakest, 20 * abs(ending.objective)))
     if is_clear_cut(weakest, abs(ending.objective)):
         return True
     residual = _derived(data, ending.point, with_model=False)
