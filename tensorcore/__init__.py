@@ -20,12 +20,13 @@ from .decompositions.batch import cpd_batch, tucker_batch
 from .decompositions.block_term import block_term
 from .decompositions.cpd import cpd
 from .decompositions.mlsvd import mlsvd
+from .decompositions.parafac2 import parafac2
 from .decompositions.shift_cpd import shift_cpd
 from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
 from .hardware import benchmark
 from .io import load, load_model
-from .models import CP, BlockTerm, CPBatch, Report, ShiftCP, Tucker, TuckerBatch
+from .models import CP, BlockTerm, CPBatch, Parafac2, Report, ShiftCP, Tucker, TuckerBatch
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "CPBatch",
     "ConvergenceWarning",
     "DegeneracyWarning",
+    "Parafac2",
     "Report",
     "ShiftCP",
     "Tucker",
@@ -56,6 +58,7 @@ __all__ = [
     "mode_product",
     "mttkrp",
     "multilinear_product",
+    "parafac2",
     "shift_cpd",
     "solvers",
     "tucker",

@@ -4,6 +4,7 @@ from .base import Labels, Model
 from .batch import CPBatch, TuckerBatch
 from .block_term import BlockTerm
 from .cp import CP, RowConstraint
+from .parafac2 import Parafac2
 from .report import Report, Stage
 from .shift_cp import ShiftCP
 from .tucker import Tucker
@@ -14,6 +15,7 @@ __all__ = [
     "CPBatch",
     "Labels",
     "Model",
+    "Parafac2",
     "Report",
     "RowConstraint",
     "ShiftCP",
