@@ -18,7 +18,9 @@ from .algebra import (
 )
 from .decompositions.batch import cpd_batch, tucker_batch
 from .decompositions.block_term import block_term
+from .decompositions.coupled import coupled
 from .decompositions.cpd import cpd
+from .decompositions.gsvd import gsvd
 from .decompositions.mlsvd import mlsvd
 from .decompositions.parafac2 import parafac2
 from .decompositions.shift_cpd import shift_cpd
@@ -26,15 +28,28 @@ from .decompositions.tucker import tucker
 from .errors import ConvergenceWarning, DegeneracyWarning
 from .hardware import benchmark
 from .io import load, load_model
-from .models import CP, BlockTerm, CPBatch, Parafac2, Report, ShiftCP, Tucker, TuckerBatch
+from .models import (
+    CP,
+    GSVD,
+    BlockTerm,
+    Coupled,
+    CPBatch,
+    Parafac2,
+    Report,
+    ShiftCP,
+    Tucker,
+    TuckerBatch,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CP",
+    "GSVD",
     "BlockTerm",
     "CPBatch",
     "ConvergenceWarning",
+    "Coupled",
     "DegeneracyWarning",
     "Parafac2",
     "Report",
@@ -46,10 +61,12 @@ __all__ = [
     "block_term",
     "constraints",
     "contract",
+    "coupled",
     "cpd",
     "cpd_batch",
     "diagnostics",
     "fold",
+    "gsvd",
     "khatri_rao",
     "kron",
     "load",

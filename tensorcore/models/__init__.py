@@ -3,7 +3,9 @@
 from .base import Labels, Model
 from .batch import CPBatch, TuckerBatch
 from .block_term import BlockTerm
+from .coupled import Coupled
 from .cp import CP, RowConstraint
+from .gsvd import GSVD
 from .parafac2 import Parafac2
 from .report import Report, Stage
 from .shift_cp import ShiftCP
@@ -11,8 +13,10 @@ from .tucker import Tucker
 
 __all__ = [
     "CP",
+    "GSVD",
     "BlockTerm",
     "CPBatch",
+    "Coupled",
     "Labels",
     "Model",
     "Parafac2",

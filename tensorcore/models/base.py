@@ -68,12 +68,17 @@ class Model(ABC):
     def _size(self) -> str:
         """The model's rank or ranks, for `repr`."""
 
+    @property
+    def _sample(self) -> Array:
+        """An array that has the model's library, device and precision."""
+        return getattr(self, self.array_fields[0])
+
     def to(self, target: Any = None, device: Any = None, *, backend: str | None = None) -> Self:
         """The same model in another library or on another device.
 
         `to("torch")`, `to("cuda")` and `to("jax", "cuda:1")` all work.
         """
-        move = mover(getattr(self, self.array_fields[0]), target, device, backend)
+        move = mover(self._sample, target, device, backend)
         names = self.array_fields + self.derived_fields
         moved = {name: map_arrays(move, getattr(self, name)) for name in names}
         others = tuple(other.to(target, device, backend=backend) for other in self.alternatives)
@@ -96,12 +101,12 @@ class Model(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the host, because JAX would cut 64-bit arrays on unpickling.
-        sample = getattr(self, self.array_fields[0])
+        sample = self._sample
         home = backend_of(sample)
         return _unpickle, (type(self), vars(self.to("numpy")), home.name, home.device_of(sample))
 
     def __repr__(self) -> str:
-        sample = getattr(self, self.array_fields[0])
+        sample = self._sample
         fit = f", relative_error={self.report.relative_error:.6g}" if self.report else ""
         dtype = str(sample.dtype).rpartition(".")[2]
         return (

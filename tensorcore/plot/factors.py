@@ -29,14 +29,14 @@ def plot_model(model: Model) -> "Figure":
     labels = model.labels or {f"mode {mode}": None for mode in range(len(factors))}
     figure, panels = new_figure(len(factors))
     for axes, factor, (name, values) in zip(panels, factors, labels.items(), strict=True):
-        _draw_columns(axes, label_axis(axes, name, values, len(factor)), factor)
-    _add_legend(figure, panels)
+        draw_columns(axes, label_axis(axes, name, values, len(factor)), factor)
+    add_legend(figure, panels)
     fit = f", {model.report.explained:.2%} explained" if model.report else ""
     figure.suptitle(f"{type(model).__name__}, {model._size()}{fit}", **LITERAL)
     return figure
 
 
-def _draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
+def draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
     marker = "." if len(factor) <= _MOST_MARKERS else ""
     for index, column in enumerate(factor.T):
         style: dict[str, Any] = {"color": f"C{index}", "marker": marker, "label": str(index)}
@@ -48,7 +48,7 @@ def _draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
             axes.plot(positions, column.imag, **style)
 
 
-def _add_legend(figure: "Figure", panels: list["Axes"]) -> None:
+def add_legend(figure: "Figure", panels: list["Axes"]) -> None:
     first_lines: dict[str, Any] = {}
     for axes in panels:
         for line in axes.lines:

@@ -1,0 +1,133 @@
+"""How a coupled fit finds its starts and finishes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensorcore_backends import Array
+
+from ..constraints.rule import Free
+from ..models import Coupled
+from ..solvers import ALS
+from ..solvers.coupled_problem import CoupledProblem
+from ..solvers.driver import View
+from ..solvers.outcome import Ending, ranked
+from .coupled_guess import informed_point, lone_search
+from .coupled_points import own_losses, part_of, parts_at, point_of, random_points
+from .coupled_setup import Layout
+from .cp_plans import FEWEST_STARTS
+from .job import HIDDEN, Job
+from .rounds import Rounds
+
+FIRM, GENTLE = 0.1, 0.003
+"""Sparsity penalties on the way to the caller's, as shares of a typical component's size."""
+
+
+class CoupledSearch:
+    """An informed start and rounds of random ones, each led up to the caller's problem."""
+
+    def __init__(self, job: Job[Coupled], layout: Layout) -> None:
+        self.job, self.layout, self.options = job, layout, job.options
+        self._forms = layout.problem.data.forms
+        self._is_soft = any(spec.is_soft for spec in layout.specs)
+        self._rigid = layout.exactly_coupled() if self._is_soft else layout
+        self._is_sparse = any(rule.box.l1 is not None for rule in layout.problem.weight_rules)
+        alone = [lone_search(layout, n, job.options)[0] for n in range(len(self._forms))]
+        self._affordable = min(search.affordable_starts(search.data) for search in alone)
+        together = min(search.together(search.data) for search in alone)
+        parameters = layout.rank * sum(spec.rows for spec in layout.specs)
+        self._rounds = Rounds(ALS(), self._random_starts, parameters, together)
+
+    def run(self) -> list[Ending]:
+        job, layout, init = self.job, self.layout, self.options.init
+        wanted = self.options.starts or max(self._affordable, FEWEST_STARTS)
+        if isinstance(init, Coupled):
+            parts = [part_of(layout, n, model) for n, model in enumerate(init.models)]
+            starts = job.new_starts(point_of(layout, parts, range(len(parts))))
+            if (self.options.starts or 1) == 1:
+                return self._finish(starts)
+        else:
+            starts = self._informed_starts() if init == "auto" else []
+        if self._is_sparse:
+            return self._sparse(starts, wanted)
+        if wanted == 1:
+            return self._finish(starts or self._random_starts(1))
+        endings = self._rounds.explore(job, job.problem, View(), starts, wanted)
+        return self._finish(job.shortlist(endings))
+
+    def _finish(self, starts: Sequence[Ending]) -> list[Ending]:
+        return self.job.finish(ALS(), starts, self._rounds.together)
+
+    def _random_starts(self, count: int) -> list[Ending]:
+        starts = self.job.new_starts(random_points(self._rigid, self.job.rng, count))
+        if self._is_sparse or any(mode.terms.l1 for mode in self.layout.modes):
+            # A sparsity penalty would erase, for good, components that explain nothing yet.
+            starts = self._prepare("als without the penalty", self._unpenalized(), starts, 10)
+        return self._loosened(starts)
+
+    def _informed_starts(self) -> list[Ending]:
+        if not all(form.norm_squared for form in self._forms):
+            return []
+        with self.job.monitor.stage("each data set alone", self.job.data.template):
+            point = informed_point(self._rigid, self.options)
+        return self._loosened(self.job.new_starts(point))
+
+    def _loosened(self, starts: list[Ending]) -> list[Ending]:
+        """Soft coupling starts from exact, where the copies agree in order and sign."""
+        if not self._is_soft:
+            return starts
+        order = range(len(self._forms))
+        return [
+            Ending(start.start, point_of(self.layout, parts_at(self._rigid, start.point), order))
+            for start in self._prepare("als, coupled exactly", self._rigid.problem, starts, 40)
+        ]
+
+    def _prepare(
+        self, name: str, problem: CoupledProblem, starts: Sequence[Ending], limit: int
+    ) -> list[Ending]:
+        return self.job.prepare(name, ALS(), self.layout.placed(problem), starts, limit)
+
+    def _unpenalized(self) -> CoupledProblem:
+        problem = self._rigid.problem
+        rules = tuple(
+            rule._replace(box=replace(rule.box, l1=None)) for rule in problem.weight_rules
+        )
+        letters = tuple(
+            letter._replace(rule=Free()) if mode.terms.l1 else letter
+            for letter, mode in zip(problem.letters, self.layout.modes, strict=True)
+        )
+        return problem._replace(letters=letters, weight_rules=rules)
+
+    def _sparse(self, guesses: Sequence[Ending], wanted: int) -> list[Ending]:
+        """Decide which components each data set holds, then fit with the other weights at zero.
+
+        The loss hardly tells mixtures of components apart, and under a small penalty sweeps would
+        crawl between them. So the search has a firm one, and weak components return afterwards.
+        """
+        firm = self.layout.placed(self._with_sparsity(FIRM))
+        best = ranked(self._rounds.explore(self.job, firm, HIDDEN, guesses, wanted))[:1]
+        gentle = self._with_sparsity(GENTLE)
+        [eased] = self._prepare("als with a lower penalty", gentle, best, 60)
+        return self._finish([Ending(eased.start, self._pruned(gentle, eased))])
+
+    def _with_sparsity(self, share: float) -> CoupledProblem:
+        rules = list(self.layout.problem.weight_rules)
+        for n, (rule, form) in enumerate(zip(rules, self._forms, strict=True)):
+            if rule.box.l1 is not None:
+                typical = np.sqrt(form.norm_squared * form.mean_weight / self.layout.rank)
+                l1 = np.array(max(rule.box.l1, share * typical), rule.box.l1.dtype)
+                rules[n] = rule._replace(box=replace(rule.box, l1=l1))
+        return self.layout.problem._replace(weight_rules=tuple(rules))
+
+    def _pruned(self, problem: CoupledProblem, ending: Ending) -> tuple[Array, ...]:
+        """The point without the terms that noise alone could have produced."""
+        blocks, weights = problem.split(ending.point)
+        parts, losses = parts_at(self.layout, ending.point), own_losses(self.layout, [ending])
+        for n, (form, rule) in enumerate(zip(self._forms, problem.weight_rules, strict=True)):
+            if rule.box.l1 is not None:
+                # The largest rank-one term in noise has about the size σ·Σ√rows.
+                sigma = np.sqrt(losses[n][0] / np.prod(form.shape)) / form.mean_weight
+                floor = sigma * np.sqrt(form.shape).sum()
+                weights[n] = weights[n] * (parts[n].sizes > floor)[..., None]
+        return (*blocks, *weights)
