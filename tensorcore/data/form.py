@@ -13,7 +13,19 @@ TuckerFactors = Sequence[Array | None]
 """(members, core size, rows) for each mode, or None for one that is left whole."""
 
 
-class DataForm(Protocol):
+class Measured(Protocol):
+    """What the driver asks of data, whatever their model."""
+
+    @property
+    def norm_squared(self) -> float | Array:
+        """The loss of the zero model. A stack of tensors, one for each member, has a vector."""
+
+    @property
+    def template(self) -> Array:
+        """An array with the form's backend, device and dtype."""
+
+
+class DataForm(Measured, Protocol):
     """What a solver may ask of a tensor. A form is a tree whose methods are pure.
 
     Iterators go through the modes in turn, and read a factor only when they need it: the caller
@@ -21,18 +33,10 @@ class DataForm(Protocol):
     """
 
     @property
-    def norm_squared(self) -> float | Array:
-        """The loss of the zero model. A stack of tensors, one for each member, has a vector."""
-
-    @property
     def mean_weight(self) -> float: ...
 
     @property
     def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def template(self) -> Array:
-        """An array with the form's backend, device and dtype."""
 
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]: ...
 
@@ -60,7 +64,7 @@ class DataForm(Protocol):
         """As `cp_loss`."""
 
 
-def is_stack(data: DataForm) -> bool:
+def is_stack(data: Measured) -> bool:
     """Whether each member has a tensor of its own. All arrays of such a form lead with them."""
     return not isinstance(data.norm_squared, float)
 

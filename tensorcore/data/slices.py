@@ -22,7 +22,6 @@ class Slices:
     """Booleans that broadcast to the values. A slice shorter than the rank is made up to it with
     missing rows, since its profiles could not have the common cross-product otherwise."""
     norm_squared: float
-    mean_weight: float = 1.0
 
     @property
     def shape(self) -> tuple[int, ...]:

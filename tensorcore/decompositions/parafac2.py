@@ -76,7 +76,7 @@ def parafac2(
         problem, modes = _pose(data, ragged, per_mode, rank, prepared.unit)
         build = partial(build_parafac2s, ragged, modes, prepared.unit)
         tolerances = default_tolerances(source.dtype)
-        job = Job("parafac2", prepared._replace(form=data), problem, options, build, tolerances)
+        job = Job("parafac2", prepared, problem, options, build, tolerances)
         search = Parafac2Search(job, data, rank, modes, free=not any(per_mode))
         if isinstance(init, Parafac2):
             _check_init(init, ragged, rank)

@@ -24,13 +24,14 @@ from ..solvers.parafac2_splitting import Split, SplitProblem
 from ..solvers.starts import normal
 from .job import Job
 from .parafac2_result import phases_of, point_near, with_signs
-from .parafac2_signs import with_best_signs
+from .parafac2_signs import through_complex, with_best_signs
 from .rounds import Rounds
 
-MOST_STARTS = 24
+MOST_STARTS = 16
 CONSTRAINED_STARTS = 4
 PREPARING_STARTS, PREPARING_SWEEPS = 8, 200
 """The size of an unconstrained search that only finds starts for a constrained one."""
+COMPLEX_STARTS = 4
 SIGN_ROUNDS = 8
 ROOM = 2**24
 """How many entries the arrays of concurrent starts may have."""
@@ -91,8 +92,24 @@ class Parafac2Search:
             count = min(fixed or PREPARING_STARTS, PREPARING_STARTS, self._together(data))
             starts = guesses + self._random_starts(count - len(guesses), data)
             endings = self._run_freely("als without the constraints", starts)
-        best, *others = ranked(endings)
-        return [best if fixed == 1 else self._with_better_signs(best), *others]
+        if fixed == 1 or self.rank == 1:
+            return ranked(endings)
+        best, *others = ranked(endings + self._search_mixed_signs(ranked(endings)))
+        return [self._with_better_signs(best), *others]
+
+    def _search_mixed_signs(self, endings: Sequence[Ending]) -> list[Ending]:
+        """Second tries of the poorest starts, for data whose scores are not all positive."""
+        data = self.stand_in
+        if is_complex(data.template) or self._is_settled(endings[0]):
+            return []
+        poorest = endings[1:][-min(COMPLEX_STARTS, self._together(data)) :]
+        starts = [Ending(ending.start, self._random_point(1, data)) for ending in poorest]
+        if not starts:
+            return []
+        return self._run_freely("als from complex fits", through_complex(self.job, data, starts))
+
+    def _is_settled(self, best: Ending) -> bool:
+        return best.objective <= self.job.resolution or not self.job.can_search
 
     def _run_freely(self, name: str, starts: Sequence[Ending]) -> list[Ending]:
         problem = Parafac2Problem(self.stand_in)
@@ -101,9 +118,8 @@ class Parafac2Search:
         return self.job.prepare(name, ALS(), problem, starts, PREPARING_SWEEPS, self.view)
 
     def _with_better_signs(self, best: Ending) -> Ending:
-        """Most poor optima have a wrong sign in some scores, which no descent can change."""
         for _ in range(SIGN_ROUNDS):
-            if self.rank == 1 or best.objective <= self.job.resolution or not self.job.can_search:
+            if self._is_settled(best):
                 break
             problem = Parafac2Problem(self.stand_in)
             point, changed = with_best_signs(self.job, problem, self.shrink(best.point))
@@ -130,24 +146,19 @@ class Parafac2Search:
             return []
         rows = namespace(data.values).reshape(data.values, (-1, data.shape[2]))
         loadings = on_host(exact_lines(rows.mT, self.rank))
-        return self._starts(np.ones((1, self.rank, data.shape[0])), loadings, data)
+        return self.job.new_starts(_point(np.ones((1, self.rank, data.shape[0])), loadings, data))
 
     def _random_starts(self, count: int, data: Slices) -> list[Ending]:
+        return self.job.new_starts(self._random_point(count, data))
+
+    def _random_point(self, count: int, data: Slices) -> Factors:
         """The scores are positive, as those of most data are."""
         rng = self.job.rng
         loadings = normal(rng, (count, self.rank, data.shape[2]), is_complex(data.template))
         if self.modes[2].traits.fixes_sign and data is self.data:
             loadings = np.abs(loadings)
         scores = rng.uniform(0.5, 1.5, (count, self.rank, data.shape[0]))
-        return self._starts(scores, unit_lines(loadings), data)
-
-    def _starts(self, scores: Array, loadings: Array, data: Slices) -> list[Ending]:
-        """With no profiles yet, so that the first sweep takes them from the data alone."""
-        (count, rank, slices), rows = scores.shape, data.shape[1]
-        size = math.sqrt(data.norm_squared / (slices * rank))
-        mixing = np.broadcast_to(np.eye(rank), (count, rank, rank))
-        bases = np.zeros((count, slices, rank, rows))
-        return self.job.new_starts((size * scores, mixing, loadings, bases))
+        return _point(scores, unit_lines(loadings), data)
 
     def _adapted_starts(self, count: int) -> list[Ending]:
         return [self._adapted(start) for start in self._random_starts(count, self.data)]
@@ -181,3 +192,11 @@ class Parafac2Search:
             replace(mode, traits=mode.traits._replace(fixes_sign=False, by_position=False))
             for mode in modes
         ]
+
+
+def _point(scores: Array, loadings: Array, data: Slices) -> Factors:
+    """With no profiles yet, so that the first sweep takes them from the data alone."""
+    count, rank, slices = scores.shape
+    size = math.sqrt(data.norm_squared / (slices * rank))
+    mixing = np.broadcast_to(np.eye(rank), (count, rank, rank))
+    return size * scores, mixing, loadings, np.zeros((count, slices, rank, data.shape[1]))

@@ -1,6 +1,7 @@
-"""Choosing the signs of each slice's scores. With the rest held, the slices are independent."""
+"""Finding the signs of the scores. Most poor optima have a wrong one, which no descent changes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -8,17 +9,20 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, dtype_name
+from ..algebra.arrays import Factors, dtype_name, gram, unit_lines
 from ..algebra.equations import NormalEquations
-from ..algebra.operands import moved_to, on_host
+from ..algebra.operands import cast, moved_to, on_host
 from ..constraints.rule import Free, Rule
+from ..data.slices import Slices
 from ..solvers import ALS
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.parafac2_problem import Parafac2Problem, factors_of
 from .job import Job
+from .parafac2_result import phases_of
 
 EVERY_PATTERN_UP_TO = 5
 """The rank beyond which only one sign is changed at a time."""
+COMPLEX_SWEEPS = 100
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,10 @@ def scores_only(rule: Rule) -> tuple[Rule, ...]:
 def with_best_signs(
     job: Job[Any], problem: Parafac2Problem, point: Factors, sweeps: int = 4
 ) -> tuple[Factors, bool]:
-    """`point` with the best pattern of signs for each slice, and whether any has a new one."""
+    """`point` with the best pattern of signs for each slice, and whether any has a new one.
+
+    With the rest held the slices are independent, so that one trial of a pattern serves them all.
+    """
     scores, mixing, loadings, bases = point
     starts = [
         Ending(number, (scores * signs[:, None], mixing, loadings, bases))
@@ -48,6 +55,42 @@ def with_best_signs(
     tried = stack_points(endings)
     chosen = tried[0][best, :, slices].T[None], mixing, loadings, tried[3][best, slices][None]
     return chosen, bool(best.any())
+
+
+def through_complex(job: Job[Any], data: Slices, starts: Sequence[Ending]) -> list[Ending]:
+    """Better starts for real data, from a complex fit: there a score can turn to the other sign."""
+    wider = "complex64" if dtype_name(data.template) == "float32" else "complex128"
+    relaxed = Parafac2Problem(replace(data, values=cast(data.values, wider)))
+    turned = []
+    for start in starts:
+        scores, *rest = start.point
+        phases = np.exp(2j * np.pi * job.rng.random(scores.shape))
+        turned.append(Ending(start.start, (scores * phases, *rest)))
+    endings = job.prepare("als with complex scores", ALS(), relaxed, turned, COMPLEX_SWEEPS)
+    problem = Parafac2Problem(data)
+    return [
+        Ending(ending.start, with_best_signs(job, problem, _made_real(on_host(ending.point)))[0])
+        for ending in endings
+    ]
+
+
+def _made_real(point: Factors) -> Factors:
+    """A real model near a complex one whose loadings and slices' Gram matrices are nearly real."""
+    scores, mixing, loadings, bases = point
+    turns = _half_phases(loadings, axis=2)
+    loadings, scores = loadings / turns, scores * turns
+    # The cross-product is real as seen from any slice that holds all components well.
+    fullest = np.abs(unit_lines(scores)).min(axis=1).argmax()
+    turns = phases_of(scores[..., fullest, None])
+    values, vectors = np.linalg.eigh(gram(mixing * turns).real)
+    scores = scores / turns
+    scores = scores / _half_phases(unit_lines(scores), axis=1)
+    return scores.real, vectors * np.sqrt(np.abs(values))[:, None], loadings.real, bases.real
+
+
+def _half_phases(values: Array, axis: int) -> Array:
+    """The common phase along `axis` of values that are real but for it."""
+    return np.sqrt(phases_of(np.sum(values**2, axis=axis, keepdims=True)))
 
 
 def _patterns(rank: int) -> Array:

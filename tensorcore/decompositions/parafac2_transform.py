@@ -45,9 +45,7 @@ def transform(
         [bound] = bind([given], [count], [model.rank], source.dtype, prepared.unit)
         scale = bound.unit if bound.traits.fixes_scale else prepared.unit
         problem = Parafac2Problem(data, scores_only(moved_to(bound.rule, data.template)))
-        job = Job[Parafac2](
-            "transform", prepared._replace(form=data), problem, options, _no_models, (TOLERANCE, 0)
-        )
+        job = Job[Parafac2]("transform", prepared, problem, options, _no_models, (TOLERANCE, 0))
         typical = np.sqrt(squared_norms(known / scale) / known.shape[2])[..., None]
         bases = np.zeros((1, count, model.rank, data.shape[1]))
         start = typical.repeat(count, axis=2), mixing * (scale / prepared.unit), loadings, bases

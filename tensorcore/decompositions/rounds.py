@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..data.form import DataForm
+from ..data.form import Measured
 from ..data.weighted import Weighted
 from ..solvers import ALS
 from ..solvers.driver import View
@@ -28,7 +28,7 @@ raised the share that finds a planted model from a tenth to a half."""
 Prepare = Callable[[str, Solver, Problem, Sequence[Ending], float], list[Ending]]
 
 
-def is_scarce(data: DataForm, parameters: int) -> bool:
+def is_scarce(data: Measured, parameters: int) -> bool:
     return isinstance(data, Weighted) and data.observations < SCARCE * parameters
 
 

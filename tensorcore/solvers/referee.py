@@ -9,7 +9,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import epsilon
 from ..algebra.operands import on_host
-from ..data.form import DataForm, is_stack
+from ..data.form import Measured, is_stack
 
 SETTLED = 2e-6
 """A relative gain below which a start that is not followed further still marks an optimum."""
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
     settled: bool
 
 
-def resolution(data: DataForm) -> Any:
+def resolution(data: Measured) -> Any:
     """The rounding error of a loss from the normal equations; for a stack, one for each tensor."""
     return 8 * epsilon(data.template) * on_host(data.norm_squared)
 
@@ -42,7 +42,7 @@ def resolution(data: DataForm) -> Any:
 class Referee:
     """Follows the members' objectives on the host."""
 
-    def __init__(self, stopping: Stopping, patience: int, data: DataForm, members: int) -> None:
+    def __init__(self, stopping: Stopping, patience: int, data: Measured, members: int) -> None:
         self.iteration = 0
         self.running = np.ones(members, bool)
         self._stopping, self._patience = stopping, patience

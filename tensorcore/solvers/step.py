@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors
-from ..data.form import DataForm
+from ..data.form import Measured
 
 
 class State(NamedTuple):
@@ -23,7 +23,7 @@ class Problem(Protocol):
     """A model's objective on some data: a tree whose methods are pure."""
 
     @property
-    def data(self) -> DataForm: ...
+    def data(self) -> Measured: ...
 
     @property
     def exact(self) -> bool:
