@@ -8,9 +8,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from . import backends, bench, cpd, demo, tucker
+from . import backends, bench, cpd, demo, parafac2, tucker
 
-COMMANDS = {"demo": demo, "cpd": cpd, "tucker": tucker, "backends": backends, "bench": bench}
+COMMANDS = {
+    "demo": demo,
+    "cpd": cpd,
+    "tucker": tucker,
+    "parafac2": parafac2,
+    "backends": backends,
+    "bench": bench,
+}
 """Modules with `add_arguments(parser)` and `run(arguments)`, whose docstring is their help."""
 
 _FAILED, _MISUSED, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141

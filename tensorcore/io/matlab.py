@@ -40,12 +40,15 @@ def _major_version(path: Path) -> int:
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
-    """The numeric arrays in a value. A struct's field is called `struct.field`."""
+    """The numeric arrays in a value. A struct's field is `struct.field`, a cell is `cells[0]`."""
     if isinstance(value, matlab.MatlabObject):
         if value.classname in WRAPPER_CLASSES and value.size == 1:
             yield from _arrays(name, value["data"].item())
     elif type(value) is np.ndarray and value.dtype.kind in NUMERIC_KINDS and value.size:
         yield name, Variable(value.shape, lambda: value)
+    elif type(value) is np.ndarray and value.dtype == object:
+        for index, cell in enumerate(value.ravel(order="F")):
+            yield from _arrays(f"{name}[{index}]", cell)
     elif type(value) is np.ndarray and value.size == 1:
         for field in value.dtype.names or ():
             yield from _arrays(f"{name}.{field}", value[field].item())

@@ -37,6 +37,10 @@ def _arrays(name: str, node: h5py.HLObject) -> Iterator[tuple[str, Variable]]:
     if isinstance(node, h5py.Dataset):
         if kind in _NUMERIC_CLASSES and not node.attrs.get("MATLAB_empty"):
             yield name, Variable(node.shape[::-1], partial(_read, name, node))
+        elif kind == "cell" and h5py.check_ref_dtype(node.dtype) and "[" not in name:
+            # One level only, since cells may refer to themselves.
+            for index, reference in enumerate(node[()].flat):
+                yield from _arrays(f"{name}[{index}]", node.file[reference])
         return
     for field, child in _children(node):
         if kind == "struct":
