@@ -19,7 +19,7 @@ from ..models import BlockTerm
 from ..models.block_term import membership
 from ..solvers.block_term_problem import BlockTermProblem, TermBalancer, as_cp
 from ..solvers.outcome import Ending
-from .block_term_plans import BlockTermSearch, plan
+from .block_term_plans import BlockTermSearch
 from .block_term_result import Layout, build_block_terms, point_of
 from .cp_setup import LARGEST_RANK, default_tolerances, lacks_a_scale
 from .degeneracy import warn_if_degenerate, warn_if_runaway
@@ -94,7 +94,7 @@ def _solve(search: BlockTermSearch, problem: BlockTermProblem, unit: float) -> l
         return search.finish_from_scratch(search.job.new_starts(point))
     if search.data.norm_squared == 0:
         return search.finish(search.random_starts(1, search.data))
-    return plan(search, problem)
+    return search.plan(problem)
 
 
 def _bound(

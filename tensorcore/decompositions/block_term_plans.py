@@ -1,36 +1,60 @@
-"""How a block-term fit finds its starts.
+"""How a block-term fit searches for its best optimum.
 
-Block terms have more poor optima than CP, and the poor ones often attract more starts than the
-best. So agreement among starts ends no search here: it runs to its budget, on a compressed copy
-where there is one, unless a fit is clear-cut.
+Block terms have more poor optima than CP, close to the best one, and they often attract more starts
+than it does. So agreement among starts ends no search here. It runs to its budget, on a compressed
+copy where there is one, and then tries the neighbours of the best optima. Only a perfect fit
+ends it early.
 """
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
-from ..algebra.arrays import is_complex
+from ..algebra.arrays import Factors, is_complex
 from ..algebra.operands import on_host
-from ..constraints.binding import bind
+from ..constraints.rule import Free
 from ..data.dense import Dense
 from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..solvers import ALS
-from ..solvers.block_term_problem import BlockTermProblem, as_cp
-from ..solvers.compression import SMALL
+from ..solvers.block_term_problem import BlockTermProblem
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
-from ..solvers.outcome import Ending, ranked
+from ..solvers.outcome import Ending, agrees, ranked
 from .block_term_result import Layout
-from .block_term_starts import grouped, random_terms
+from .block_term_starts import grouped, neighbour, random_terms
 from .cp_guess import guess_for
 from .cp_holes import weighted_guesses
 from .cp_search import CPSearch
 from .job import Job
 
 FEWEST_STARTS = 8
+"""Run in each round even beyond the budget."""
+MOST_ROUNDS = 6
+"""Of neighbours. A further round runs only if the last one found a better optimum."""
+CLOSE = 1.05
+"""The ratio to the best objective within which an abandoned start is taken up again."""
+
+
+@dataclass(frozen=True)
+class _PatientALS(ALS):
+    """Gives trailing starts the time to cross the plateaus that lie before close optima."""
+
+    patience: ClassVar[int] = 200
+
+
+class _StandIn(NamedTuple):
+    """The problem on which the search runs."""
+
+    problem: Any
+    view: View = View()
+    project: Callable[[Factors], Factors] = tuple
+    """From the caller's points to its own."""
+
+    def starts(self, endings: Sequence[Ending]) -> list[Ending]:
+        return [ending._replace(point=self.project(ending.point)) for ending in endings]
 
 
 class BlockTermSearch(CPSearch):
@@ -49,36 +73,75 @@ class BlockTermSearch(CPSearch):
     def _confirmed(self, endings: Sequence[Ending]) -> bool:
         return ranked(endings)[0].objective <= self.job.resolution
 
+    def plan(self, problem: BlockTermProblem) -> list[Ending]:
+        guesses = self._guesses()
+        if self.options.starts == 1:
+            return self.finish_from_scratch(guesses[:1])
+        site = self._stand_in(problem)
+        count = max(self.affordable_starts(site.problem.data), FEWEST_STARTS)
+        found = self.explore(site.problem, site.view, site.starts(guesses), count)
+        endings = self._followed_up(site, found, ranked(found)[0])
+        if self.options.starts is None and len(self.layout.blocks) > 1:
+            endings = self._with_neighbours(site, endings, count)
+        return self.finish(self.job.shortlist(endings))
 
-def plan(search: BlockTermSearch, problem: BlockTermProblem) -> list[Ending]:
-    data, options = search.data, search.options
-    guesses = _grouped_guesses(search)
-    if options.starts == 1:
-        return search.finish_from_scratch(guesses[:1])
-    small = None
-    if isinstance(data, Dense):
-        small = search.compressed(data, 2 * search.rank + 4)
-    if small is None:
-        stand_in, view = search.nearby(problem), View()
-    elif CPProblem(data, problem.rules).is_free:
-        stand_in = on_host(problem._replace(data=small.core, exact=False))
-        view = View(small.discarded, small.expand_all)
-        guesses = [guess._replace(point=small.project_all(guess.point)) for guess in guesses]
-    else:
-        stand_in, view = on_host(problem._replace(data=small, exact=False)), View(visible=False)
-    wanted = max(search.affordable_starts(stand_in.data), FEWEST_STARTS)
-    endings = search.explore(stand_in, view, guesses, wanted)
-    return search.finish(search.job.shortlist(endings))
+    def _guesses(self) -> list[Ending]:
+        """Starts from unconstrained CP models, in which a term shows as collinear components."""
+        if self.options.init != "auto" or not self.layout.blocks:
+            return []
+        relaxed = CPSearch(self.job, self.rank, (), None)
+        if isinstance(self.data, Weighted):
+            found = weighted_guesses(relaxed, self.data, counted=False)
+        else:
+            found = list(filter(None, [guess_for(relaxed, self.data)]))
+        return [Ending(ending.start, grouped(ending.point, self.layout)) for ending, _ in found]
+
+    def _stand_in(self, problem: BlockTermProblem) -> _StandIn:
+        data = self.data
+        small = self.compressed(data, 2 * self.rank + 4) if isinstance(data, Dense) else None
+        if small is None:
+            return _StandIn(self.nearby(cast(CPProblem, problem)))
+        if not all(isinstance(rule, Free) for rule in problem.rules):
+            return _StandIn(on_host(problem._replace(data=small, exact=False)), View(visible=False))
+        on_the_core = on_host(problem._replace(data=small.core, exact=False))
+        return _StandIn(on_the_core, View(small.discarded, small.expand_all), small.project_all)
+
+    def _with_neighbours(self, site: _StandIn, endings: list[Ending], count: int) -> list[Ending]:
+        job = self.job
+        for _ in range(MOST_ROUNDS):
+            if self._is_over(endings):
+                break
+            best, *others = job.shortlist(endings)
+            origins = [best, *(other for other in others if _is_close(other, best))]
+            points = (origins[number % len(origins)].point for number in range(count))
+            starts = [job.new_starts(neighbour(job.rng, p, self.layout))[0] for p in points]
+            found = self._run("neighbours", ALS(), site, starts)
+            endings = [*endings, *self._followed_up(site, found, ranked([best, *found])[0])]
+            if agrees(best, ranked(endings)[0], job.resolution):
+                break
+        return endings
+
+    def _followed_up(self, site: _StandIn, found: list[Ending], best: Ending) -> list[Ending]:
+        """The endings, those close to the best one having run on until they are optima."""
+        if self._is_over([best]):
+            return found
+        close = [ending for ending in found if _is_close(ending, best)]
+        distant = [ending for ending in found if not _is_close(ending, best)]
+        return [*self._run("close starts", _PatientALS(), site, close, finest=0), *distant]
+
+    def _is_over(self, endings: Sequence[Ending]) -> bool:
+        return self._confirmed(endings) or not self.job.can_search
+
+    def _run(
+        self, name: str, solver: ALS, site: _StandIn, starts: Sequence[Ending], **precision: float
+    ) -> list[Ending]:
+        together, endings = self.together(site.problem.data), []
+        for first in range(0, len(starts), together):
+            group = site.starts(starts[first : first + together])
+            title = f"{solver.name} from {len(group)} {name}"
+            endings += self.job.search(title, solver, site.problem, group, site.view, **precision)
+        return endings
 
 
-def _grouped_guesses(search: BlockTermSearch) -> list[Ending]:
-    """Starts from unconstrained CP models, in which a term shows as collinear components."""
-    data, layout = search.data, search.layout
-    if search.options.init != "auto" or not layout.blocks:
-        return []
-    relaxed = CPSearch(search.job, search.rank, (), None)
-    if isinstance(data, Weighted):
-        found = weighted_guesses(relaxed, data, counted=False)
-    else:
-        found = list(filter(None, [guess_for(relaxed, data)]))
-    return [Ending(guess.ending.start, grouped(guess.ending.point, layout)) for guess in found]
+def _is_close(ending: Ending, best: Ending) -> bool:
+    return ending.objective <= CLOSE * abs(best.objective)

@@ -9,7 +9,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, product, squared_norms, tiny, unit_lines
 from ..algebra.operands import on_host
-from ..algebra.subspace import leading_phases
+from ..algebra.subspace import leading_phases, widened
 from ..constraints.binding import BoundMode
 from ..constraints.rule import Free
 from ..data.intake import Source
@@ -73,10 +73,18 @@ def _singular_vectors(lines: list[Array], blocks: Sequence[Array]) -> list[Array
     """Any basis serves a term's matrix. That of its SVD is the same from every start."""
     rows, columns = (line.copy() for line in lines)
     for block in blocks:
-        (left, upper), (right, lower) = (np.linalg.qr(line[0, block].T) for line in lines)
-        u, strengths, vh = np.linalg.svd(upper @ lower.T)
-        rows[0, block], columns[0, block] = (left @ u * strengths).T, vh @ right.T
+        rows[0, block], columns[0, block] = singular_pairs(
+            rows[0, block], columns[0, block], len(block)
+        )
     return [rows, columns]
+
+
+def singular_pairs(rows: Array, columns: Array, count: int) -> Factors:
+    """The leading `count` terms of the SVD of rowsᵀ·columns, as two sets of lines."""
+    (left, upper), (right, lower) = np.linalg.qr(rows.T), np.linalg.qr(columns.T)
+    u, strengths, vh = np.linalg.svd(upper @ lower.T, full_matrices=False)
+    halves = (left @ u * strengths, right @ vh.T)
+    return tuple(widened(half[None], count)[0, :, :count].T for half in halves)
 
 
 def _without_scale(vectors: Array, layout: Layout) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Starts for block terms: random ones, and CP models whose components are grouped into terms."""
+"""Starts for block terms: random ones, regrouped CP models, and neighbours of an optimum."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,13 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, gram, product, unit_lines
+from ..algebra.arrays import Factors, gram, product, squared_norms, tiny, unit_lines
 from ..solvers.block_term_problem import as_cp
 from ..solvers.starts import balance, normal
-from .block_term_result import Layout, share_term_scale
+from .block_term_result import Layout, share_term_scale, singular_pairs
+
+MIXING = 0.3
+"""How much of the other vectors a neighbour's vector takes up."""
 
 
 def random_terms(
@@ -51,6 +54,37 @@ def _groups(lines: Array, ranks: Sequence[int]) -> dict[int, Array]:
         groups[term] = left[bundles[tightness.argmax()]]
         left = np.setdiff1d(left, groups[term])
     return groups
+
+
+def neighbour(rng: np.random.Generator, point: Factors, layout: Layout) -> Factors:
+    """A start across a likely barrier from one model: its vectors mixed, or two of them swapped.
+
+    The matrices make up for it as far as their ranks allow.
+    """
+    vectors, *lines = (part[0] for part in point)
+    blocks, terms = layout.blocks, len(vectors)
+    mixing = np.eye(terms) + MIXING * normal(rng, (terms, terms), np.iscomplexobj(vectors))
+    pair = rng.choice(terms, 2, replace=False)
+    if len(blocks[pair[0]]) != len(blocks[pair[1]]):  # each may have settled on the other's rank
+        mixing = np.eye(terms) + 0.1 * (mixing - np.eye(terms))
+        mixing[pair] = mixing[pair[::-1]]
+    lengths = np.sqrt(squared_norms(vectors))[:, None]
+    shares = np.linalg.pinv(mixing.T) @ (lengths * layout.dependency)
+    moved = [np.empty_like(line) for line in lines]
+    for block, share in zip(blocks, shares, strict=True):
+        parts = _leading([lines[0] * share[:, None], *lines[1:]], len(block))
+        for line, part in zip(moved, parts, strict=True):
+            line[block] = part
+    mixed = [mixing @ (vectors / (lengths + tiny(lengths))), *moved]
+    return share_term_scale(_signed([part[None] for part in mixed], layout), layout)
+
+
+def _leading(lines: Sequence[Array], count: int) -> Sequence[Array]:
+    """So many components that approximate the sum of the given ones."""
+    if len(lines) == 2:
+        return singular_pairs(lines[0], lines[1], count)
+    strongest = np.argsort(-product([squared_norms(line) for line in lines]))[:count]
+    return [line[strongest] for line in lines]
 
 
 def _signed(point: Sequence[Array], layout: Layout) -> Factors:
