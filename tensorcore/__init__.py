@@ -40,12 +40,14 @@ from .models import (
     Tucker,
     TuckerBatch,
 )
+from .regression import NPLS
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CP",
     "GSVD",
+    "NPLS",
     "BlockTerm",
     "CPBatch",
     "ConvergenceWarning",

@@ -7,6 +7,7 @@ from .coupled import Coupled
 from .cp import CP, RowConstraint
 from .gsvd import GSVD
 from .parafac2 import Parafac2
+from .pls import NPLSModel
 from .report import Report, Stage
 from .shift_cp import ShiftCP
 from .tucker import Tucker
@@ -19,6 +20,7 @@ __all__ = [
     "Coupled",
     "Labels",
     "Model",
+    "NPLSModel",
     "Parafac2",
     "Report",
     "RowConstraint",
