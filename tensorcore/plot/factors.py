@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorcore_backends import HOST, Array, transfer
 
-from ..models import Model
+from ..models import Model, Parafac2
 from .figure import LITERAL, label_axis, new_figure
 
 if TYPE_CHECKING:
@@ -23,17 +23,26 @@ def plot_model(model: Model) -> "Figure":
 
     Of a complex column, the real part is solid and the imaginary part dashed.
     """
-    if not isinstance(model, Model) or not hasattr(model, "factors"):
-        raise TypeError(f"model must be a model with factors, got {type(model).__name__}")
-    factors = [transfer(factor, HOST, "cpu") for factor in model.factors]
+    factors = _factors_by_mode(model)
     labels = model.labels or {f"mode {mode}": None for mode in range(len(factors))}
     figure, panels = new_figure(len(factors))
-    for axes, factor, (name, values) in zip(panels, factors, labels.items(), strict=True):
-        draw_columns(axes, label_axis(axes, name, values, len(factor)), factor)
+    for axes, group, (name, values) in zip(panels, factors, labels.items(), strict=True):
+        positions = label_axis(axes, name, values, max(factor.shape[0] for factor in group))
+        for factor in group:
+            draw_columns(axes, positions[: factor.shape[0]], transfer(factor, HOST, "cpu"))
     add_legend(figure, panels)
     fit = f", {model.report.explained:.2%} explained" if model.report else ""
     figure.suptitle(f"{type(model).__name__}, {model._size()}{fit}", **LITERAL)
     return figure
+
+
+def _factors_by_mode(model: Model) -> list[tuple[Array, ...]]:
+    """One factor for each mode, but for profiles that differ from slice to slice."""
+    if isinstance(model, Parafac2):
+        return [(model.scores,), model.profiles, (model.loadings,)]
+    if not isinstance(model, Model) or not hasattr(model, "factors"):
+        raise TypeError(f"model must be a model with factors, got {type(model).__name__}")
+    return [(factor,) for factor in model.factors]
 
 
 def draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
