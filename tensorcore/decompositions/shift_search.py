@@ -6,24 +6,37 @@ from functools import cached_property
 
 import numpy as np
 
-from ..algebra.arrays import Factors, is_complex
+from tensorcore_backends import HOST, backend_of
+
+from ..algebra.arrays import Factors, epsilon, gram, is_complex, product, squared_norms, unit_lines
+from ..algebra.operands import on_host, placed_like
 from ..constraints.binding import BoundMode
 from ..models import ShiftCP
 from ..solvers import ALS
 from ..solvers.alignment import align, random_point
+from ..solvers.compression import SMALL
 from ..solvers.driver import View
-from ..solvers.outcome import Ending, agrees, ranked
+from ..solvers.outcome import Ending, agrees, ranked, stack_points
+from ..solvers.shift_leaps import unwrapped
 from ..solvers.shift_problem import ShiftProblem
 from ..solvers.starts import balance
 from .job import Job
 from .shift_starts import FibreSpan
 
-ROUNDS = 6
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
+ENTRIES_SEARCHED = 2**18
+"""The limit on rounds is this, divided by the entries of one start's moved profiles."""
 DRAWN, KEPT = 4, 2
 """In each round so many starts get a few sweeps, and so many of those go on."""
 FIRST_SWEEPS = 6
-AGREEING = 2
-"""The search ends once so many starts have found the best optimum."""
+AGREEING = 5
+"""The search ends once so many starts have found the best optimum; two, if it leaves only noise."""
+SIGNIFICANT = 3.5
+"""In standard deviations, a correlation that noise does not explain."""
+DETECTABLE = 5
+"""In standard deviations of the noise, the size from which a sample has a component."""
+ALIKE, MOST_EXCHANGES = 0.95, 3
+"""Components of this congruence may have each other's places. So many pairs are tried."""
 ENTRIES_TOGETHER = 2**20
 """Starts run together while their moved profiles have at most so many entries."""
 
@@ -35,7 +48,10 @@ class ShiftSearch:
         self.job, self.modes, self.rank = job, modes, rank
         self.shape = tuple(mode.terms.rows for mode in modes)
         self.leaping = problem._replace(leaps=True)
-        self.together = max(1, ENTRIES_TOGETHER // (rank * job.data.shape[0]))
+        if math.prod(self.shape) <= SMALL and backend_of(job.data.template) is not HOST:
+            self.leaping = on_host(self.leaping)  # many short runs, each of a shape to compile
+        self.entries = rank * job.data.shape[0]
+        self.together = max(1, ENTRIES_TOGETHER // self.entries)
         self._drawn = 0
 
     def run(self, init: Factors | None) -> list[Ending]:
@@ -51,17 +67,51 @@ class ShiftSearch:
             endings = self._descend(self._settle(self._draw(count)))
         else:
             endings = self._until_agreed()
-        return job.finish(ALS(), job.shortlist(endings), self.together)
+        return job.finish(ALS(), list(map(self._parked, job.shortlist(endings))), self.together)
 
     def _until_agreed(self) -> list[Ending]:
         job, endings = self.job, []
-        for _ in range(ROUNDS):
+        for _ in range(min(max(ENTRIES_SEARCHED // self.entries, FEWEST_ROUNDS), MOST_ROUNDS)):
             promising = ranked(self._settle(self._draw(DRAWN)))[:KEPT]
             endings = ranked([*endings, *self._descend(promising, endings)])
-            agreeing = sum(agrees(ending, endings[0], job.resolution) for ending in endings)
-            if agreeing >= AGREEING or endings[0].objective <= job.resolution or not job.can_search:
+            if not job.can_search or self._is_trusted(endings):
                 break
         return endings
+
+    def _is_trusted(self, endings: list[Ending]) -> bool:
+        """Whether to believe that the first of the ranked endings is the best optimum."""
+        best, resolution = endings[0], self.job.resolution
+        agreeing = sum(agrees(ending, best, resolution) for ending in endings)
+        if agreeing >= AGREEING or best.objective <= resolution:
+            return True
+        return agreeing > 1 and self._leaves_white_noise(best)
+
+    def _leaves_white_noise(self, ending: Ending) -> bool:
+        """A misplaced profile leaves a residual whose neighbouring entries are alike."""
+        point = placed_like(ending.point, self.leaping.data.template)
+        residual = on_host(self.leaping.leftover(point))[0]
+        products = (residual[..., 1:] * residual[..., :-1].conj()).real
+        scatter = np.sqrt(np.sum(products**2, axis=-1))
+        return bool(np.all(products.sum(axis=-1) <= SIGNIFICANT * scatter))
+
+    def _parked(self, ending: Ending) -> Ending:
+        """With the components that a sample lacks at the mean place of those in the others.
+
+        They have leapt to wherever the noise suits them, and would drag the centre along.
+        """
+        job, (scores, *others, shifts, logs) = self.job, on_host(ending.point)
+        sizes = abs(scores) ** 2 * product([squared_norms(f) for f in others])[..., None]
+        noise = ending.objective / math.prod(self.shape) / job.data.mean_weight
+        present = sizes > max(DETECTABLE**2 * noise, epsilon(job.data.template) * sizes.max())
+        present |= ~present.any(axis=-1, keepdims=True)
+        if present.all():
+            return ending
+        logs = np.where(present, logs, np.mean(logs, axis=-1, keepdims=True, where=present)).real
+        strongest = np.take_along_axis(shifts, sizes.argmax(axis=-1, keepdims=True), axis=-1)
+        length = self.shape[self.leaping.mode]
+        shifts = unwrapped(np.where(present, shifts, strongest).real, np.exp(logs), length)
+        shifts = np.where(present, shifts, np.mean(shifts, axis=-1, keepdims=True, where=present))
+        return ending._replace(point=(scores, *others, shifts, logs))
 
     def _settle(self, starts: list[Ending]) -> list[Ending]:
         """A few sweeps without stretches, which would bend to whatever lies near."""
@@ -74,11 +124,19 @@ class ShiftSearch:
 
     def _descend(self, starts: list[Ending], earlier: Sequence[Ending] = ()) -> list[Ending]:
         endings: list[Ending] = []
+        problem = self.leaping._replace(exchanges=self._alike_pairs(starts))
         for group in self._groups(starts):
             rival = min((ending.objective for ending in (*earlier, *endings)), default=math.inf)
             name = f"als from {len(group)} starts"
-            endings += self.job.search(name, ALS(), self.leaping, group, View(), rival=rival)
+            endings += self.job.search(name, ALS(), problem, group, View(), rival=rival)
         return endings
+
+    def _alike_pairs(self, starts: list[Ending]) -> int:
+        """How many pairs of components the unshifted modes hardly tell apart."""
+        _, *factors = on_host(stack_points(starts)[:-2])
+        del factors[self.leaping.mode - 1]
+        cosines = np.abs(product([gram(unit_lines(factor)) for factor in factors]))
+        return min(int(np.sum(np.triu(cosines, 1) > ALIKE, axis=(1, 2)).max()), MOST_EXCHANGES)
 
     def _groups(self, starts: list[Ending]) -> list[list[Ending]]:
         return [starts[at : at + self.together] for at in range(0, len(starts), self.together)]

@@ -15,8 +15,9 @@ from ..constraints.rule import Rule
 from ..data.form import DataForm
 from .als import straight_ahead, unknown_objective
 from .cp_problem import begin_all, penalties
+from .shift_leaps import exchange, leap, unwrapped
 from .shift_profiles import update_profiles
-from .shift_samples import Curves, Samples, leap, merged, slide, unwrapped
+from .shift_samples import Curves, Samples, merged, slide
 
 
 class ShiftProblem(NamedTuple):
@@ -33,6 +34,8 @@ class ShiftProblem(NamedTuple):
     """Whether scores cannot be negative."""
     leaps: bool = False
     """Whether sweeps also search the whole axis for better shifts."""
+    exchanges: int = 0
+    """How many pairs of components then also try each other's places."""
     exact: bool = False
     descends: bool = True
 
@@ -81,6 +84,12 @@ class ShiftProblem(NamedTuple):
         curves = point[0][..., None] * moved(point[self.mode], *self._motion(point))
         return merged(curves), *(point[mode] for mode in self._others(point))
 
+    def leftover(self, point: Factors) -> Array:
+        """The residual as each component sees it: (members, rank, samples, length)."""
+        factors = self.as_cp(point)
+        _, equations = next(self.data.cp_equations(factors))
+        return namespace(point[0]).reshape(equations.descent(factors[0]), (*point[0].shape, -1))
+
     def _others(self, point: Factors) -> list[int]:
         return [mode for mode in range(1, len(point) - 2) if mode != self.mode]
 
@@ -113,6 +122,7 @@ class ShiftProblem(NamedTuple):
         samples = Samples(point[0], *motion, warp.apply(spectra))
         if self.leaps:
             samples = leap(loss, samples, spectra, self.positive)
+            samples = exchange(loss, samples, spectra, self.positive, self.exchanges)
             shifts = unwrapped(samples.shifts, samples.stretches, fourier.length)
             samples = samples._replace(shifts=shifts)
             warp = samples.warp()

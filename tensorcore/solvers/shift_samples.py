@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import at_least, conj, real, squared_norms, tiny
+from ..algebra.arrays import at_least, conj, epsilon, real
 from ..algebra.equations import NormalEquations, damped
 from ..algebra.warping import Fourier, Warp, as_complex, steps, warp_of
 
 LONGEST_STEP = 8.0
 """How far a Gauss-Newton step may move a profile, in steps of the axis."""
-UNMIXING_RIDGE = 1e-3
-"""Keeps components apart, yet bounded, where they look alike in the other modes."""
 
 
 class Curves(NamedTuple):
@@ -136,65 +134,9 @@ def _gauss_newton(loss: Curves, tangents: Sequence[Array], descent: Array) -> Ar
     matrices = real(xp.concat(rows, axis=-2))
     rhs = real(xp.concat([backend.inner(tangent, descent) for tangent in tangents], axis=1))
     # Damping by the gradient bounds the step of a faint component without slowing the others.
-    damping = xp.abs(rhs.mT[..., None]) / LONGEST_STEP
+    # One that is lost in rounding errors stays where it is.
+    floor = epsilon(rhs) * xp.max(xp.linalg.diagonal(matrices), axis=1, keepdims=True)
+    damping = (xp.abs(rhs.mT) / LONGEST_STEP + floor)[..., None]
     step = backend.solve(damped(matrices, damping), rhs.mT[..., None])[..., 0].mT
     longest = xp.max(xp.abs(step), axis=1, keepdims=True)
     return step / at_least(longest / LONGEST_STEP, 1.0)
-
-
-def leap(loss: Curves, samples: Samples, spectra: Array, positive: bool) -> Samples:
-    """Move profiles to where they correlate best with the data, however far that is.
-
-    First all components move at once, each after its share of the data unmixed by the other modes.
-    That fails where those modes cannot tell them apart, so then the one that gains most moves alone.
-    """
-    xp = namespace(spectra)
-    gram = xp.mean(loss.equations.gram, axis=-1)
-    diagonal = real(xp.linalg.diagonal(gram))[..., None] + tiny(gram)
-    curves = samples.curves
-    descent = loss.descent(curves)
-    unmixing = backend_of(gram).invert(damped(gram, UNMIXING_RIDGE * diagonal))
-    unmixed = curves + xp.reshape(unmixing @ merged(descent), curves.shape)
-    lags, _ = _best_lags(samples.profiles, unmixed, positive)
-    samples = _try_lags(loss, samples, spectra, lags, positive)
-
-    curves = samples.curves
-    alone = curves + loss.descent(curves) / diagonal[..., None]
-    lags, gains = _best_lags(samples.profiles, alone, positive)
-    gains = xp.where(lags != 0, gains * diagonal, 0.0)
-    lags = xp.where(gains == xp.max(gains, axis=1, keepdims=True), lags, 0.0)
-    return _try_lags(loss, samples, spectra, lags, positive)
-
-
-def _best_lags(profiles: Array, targets: Array, positive: bool) -> tuple[Array, Array]:
-    """The whole steps by which profiles match their targets best, and what moving there gains."""
-    xp, fourier = namespace(profiles), Fourier.of(profiles)
-    correlations = fourier.backward(fourier.forward(targets) * conj(fourier.forward(profiles)))
-    matches = real(correlations) if positive else xp.abs(correlations)
-    best, now = at_least(xp.max(matches, axis=-1), 0.0), at_least(matches[..., 0], 0.0)
-    lags, length = xp.astype(xp.argmax(matches, axis=-1), best.dtype), fourier.length
-    lags = xp.where(best > now, xp.where(lags > length / 2, lags - length, lags), 0.0)
-    return lags, (best**2 - now**2) / (squared_norms(profiles) + tiny(best))
-
-
-def _try_lags(
-    loss: Curves, samples: Samples, spectra: Array, lags: Array, positive: bool
-) -> Samples:
-    xp = namespace(lags)
-    trial = samples.moved_to(spectra, samples.shifts + lags, samples.stretches)
-    scores = loss.score_equations(trial.profiles).minimize(samples.scores)
-    trial = trial._replace(scores=at_least(scores, 0.0) if positive else scores)
-    moves = xp.any(lags != 0, axis=1, keepdims=True)
-    return samples.updated(moves & (loss.costs(samples.curves, trial.curves) < 0), trial)
-
-
-def unwrapped(shifts: Array, stretches: Array | None, length: int) -> Array:
-    """Equivalent shifts that lie together: their circle is cut at its widest gap."""
-    xp, scale = namespace(shifts), 1.0 if stretches is None else stretches
-    places = xp.sort((shifts / scale) % length, axis=-1)
-    gaps = xp.concat([places[..., 1:], places[..., :1] + length], axis=-1) - places
-    widest = gaps == xp.max(gaps, axis=-1, keepdims=True)
-    cut = xp.max(xp.where(widest, places + gaps / 2, 0.0), axis=-1, keepdims=True)
-    turns = xp.floor((shifts / scale - cut) / length)
-    turns = turns - xp.round(xp.mean(turns, axis=-1, keepdims=True))
-    return shifts - turns * length * scale
