@@ -8,6 +8,7 @@ from typing import Any
 from tensorcore_backends import Precision
 
 from ..data.intake import Prepared, Source
+from ..data.weighted import Weighted
 from ..models import Coupled
 from .coupled_arguments import (
     Spelling,
@@ -15,11 +16,12 @@ from .coupled_arguments import (
     read_noise,
     read_numbers,
 )
+from .coupled_points import part_of
 from .coupled_result import build_coupled, with_course
 from .coupled_search import CoupledSearch
-from .coupled_setup import lay_out
+from .coupled_setup import Layout, lay_out
 from .cp_setup import check_rank, default_tolerances
-from .degeneracy import warn_if_degenerate
+from .degeneracy import warn_if_degenerate, warn_if_runaway
 from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
 from .several import leading_source, prepare_all, read_sources
@@ -95,9 +97,17 @@ def coupled(
         )
         job = Job("coupled", Prepared(joint, layout.unit), problem, options, build, tolerances)
         model = with_course(job.conclude(CoupledSearch(job, layout).run))
-    for part in model.models:
-        warn_if_degenerate(part)
+        _warn_of_divergence(layout, model)
     return model
+
+
+def _warn_of_divergence(layout: Layout, model: Coupled) -> None:
+    for n, (own, prepared) in enumerate(zip(model.models, layout.prepared, strict=True)):
+        if isinstance(prepared.form, Weighted):
+            weights, (first, *others) = part_of(layout, n, own)
+            warn_if_runaway(prepared.form, (weights * first, *others))
+        if len(own.factors) > 2:  # a matrix's terms may cancel without diverging
+            warn_if_degenerate(own)
 
 
 def _strengths(sparsity: Any, prepared: Sequence[Prepared], noise: Sequence[float]) -> list[float]:

@@ -1,18 +1,16 @@
 """How a coupled fit finds its starts and finishes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-
-from tensorcore_backends import Array
 
 from ..constraints.rule import Free
 from ..models import Coupled
 from ..solvers import ALS
 from ..solvers.coupled_problem import CoupledProblem
 from ..solvers.driver import View
-from ..solvers.outcome import Ending, ranked
+from ..solvers.outcome import Ending, agrees, ranked
 from .coupled_guess import informed_point, lone_search
 from .coupled_points import own_losses, part_of, parts_at, point_of, random_points
 from .coupled_setup import Layout
@@ -54,6 +52,10 @@ class CoupledSearch:
         if wanted == 1:
             return self._finish(starts or self._random_starts(1))
         endings = self._rounds.explore(job, job.problem, View(), starts, wanted)
+        if starts and agrees(endings[0], ranked(endings)[0], job.resolution):
+            # Where the optimum is not unique, as for matrices, a random start's basis is skewed.
+            first = endings[0]
+            endings = [first, *(e for e in endings if not agrees(e, first, job.resolution))]
         return self._finish(job.shortlist(endings))
 
     def _finish(self, starts: Sequence[Ending]) -> list[Ending]:
@@ -109,25 +111,46 @@ class CoupledSearch:
         best = ranked(self._rounds.explore(self.job, firm, HIDDEN, guesses, wanted))[:1]
         gentle = self._with_sparsity(GENTLE)
         [eased] = self._prepare("als with a lower penalty", gentle, best, 60)
-        return self._finish([Ending(eased.start, self._pruned(gentle, eased))])
+        pruned = self._pruned(gentle._replace(keeps_zeros=True), eased)
+        return self._finish([Ending(pruned.start, pruned.point)])
+
+    def _typical_size(self, dataset: int) -> float:
+        form = self._forms[dataset]
+        return float(np.sqrt(form.norm_squared / form.mean_weight / self.layout.rank))
 
     def _with_sparsity(self, share: float) -> CoupledProblem:
         rules = list(self.layout.problem.weight_rules)
-        for n, (rule, form) in enumerate(zip(rules, self._forms, strict=True)):
+        for n, rule in enumerate(rules):
             if rule.box.l1 is not None:
-                typical = np.sqrt(form.norm_squared * form.mean_weight / self.layout.rank)
+                typical = self._typical_size(n) * self._forms[n].mean_weight
                 l1 = np.array(max(rule.box.l1, share * typical), rule.box.l1.dtype)
                 rules[n] = rule._replace(box=replace(rule.box, l1=l1))
         return self.layout.problem._replace(weight_rules=tuple(rules))
 
-    def _pruned(self, problem: CoupledProblem, ending: Ending) -> tuple[Array, ...]:
-        """The point without the terms that noise alone could have produced."""
-        blocks, weights = problem.split(ending.point)
+    def _pruned(self, problem: CoupledProblem, ending: Ending) -> Ending:
+        """Without the terms that explain no more than noise could, once the rest is refitted."""
+        for dataset, component, is_noise, floor in self._weak_terms(ending):
+            blocks, weights = problem.split(ending.point)
+            weights[dataset] = (
+                weights[dataset] * (np.arange(self.layout.rank) != component)[:, None]
+            )
+            trial = ending._replace(point=(*blocks, *weights))
+            [trial] = self._prepare("als without a weak term", problem, [trial], 30)
+            if is_noise or trial.objective - ending.objective <= floor:
+                ending = trial
+        return ending
+
+    def _weak_terms(self, ending: Ending) -> Iterator[tuple[int, int, bool, float]]:
+        """Each with whether noise could be as large, and what fitting noise gains at most."""
+        problem = self.layout.problem
         parts, losses = parts_at(self.layout, ending.point), own_losses(self.layout, [ending])
-        for n, (form, rule) in enumerate(zip(self._forms, problem.weight_rules, strict=True)):
-            if rule.box.l1 is not None:
-                # The largest rank-one term in noise has about the size σ·Σ√rows.
-                sigma = np.sqrt(losses[n][0] / np.prod(form.shape)) / form.mean_weight
-                floor = sigma * np.sqrt(form.shape).sum()
-                weights[n] = weights[n] * (parts[n].sizes > floor)[..., None]
-        return (*blocks, *weights)
+        for n, form in enumerate(self._forms):
+            if problem.weight_rules[n].box.l1 is None:
+                continue
+            # The largest rank-one term in noise has about the size σ·Σ√rows.
+            sigma = np.sqrt(losses[n][0] / np.prod(form.shape)) / form.mean_weight
+            noise, sizes = sigma * np.sqrt(form.shape).sum(), parts[n].sizes[0]
+            gain = problem.data.precisions[n] * form.mean_weight * noise**2
+            for component in np.argsort(sizes).tolist():
+                if 0 < sizes[component] <= max(noise, FIRM * self._typical_size(n)):
+                    yield n, component, sizes[component] <= noise, gain

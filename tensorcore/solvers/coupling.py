@@ -94,6 +94,7 @@ class Pooled(NamedTuple):
 
     def plus(self, gram: Array, rhs: Array | float = 0.0) -> "Pooled":
         """With further equations, which are in the block's own terms."""
+        gram = namespace(gram).astype(gram, self.rhs.dtype, copy=False)
         return Pooled(self.rhs + rhs, (*self.grams, (_WHOLE, gram)))
 
     def apply(self, block: Array) -> Array:
