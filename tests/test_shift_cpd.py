@@ -182,6 +182,12 @@ def test_a_weighted_fit_is_a_minimum(shape):
         assert true_error(data, tc.ShiftCP(model.weights, factors, shifts), weights) > lowest
 
 
+def test_weights_that_span_decades():
+    truth, weights = peaks(reach=12), 10 ** np.random.default_rng(0).uniform(-2, 2, (64, 1))
+    model = tc.shift_cpd(noisy(truth, 0.001), 2, entry_weights=weights)
+    assert worst(model.shifts, truth.shifts) < 0.05
+
+
 @pytest.mark.parametrize(
     ("dtype", "scale", "bound"),
     [("float64", 1, 1e-11), ("float64", 1e-200, 1e-11), ("float32", 1e30, 1e-4)],

@@ -10,7 +10,7 @@ from tensorcore_backends import Precision
 
 from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
-from ..constraints import Basis, Constraint, Dictionary, Fixed, Nonnegative, Zeros
+from ..constraints import Constraint, Dictionary, Fixed, Nonnegative
 from ..constraints.binding import BoundMode, parse
 from ..data.intake import Source, prepare, read_source
 from ..data.merging import merge_with_first
@@ -26,7 +26,7 @@ from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
 from .shift_search import ShiftSearch, at_rest
 
-ANCHORS = (Fixed, Zeros, Basis, Dictionary)
+ANCHORS = (Fixed, Dictionary)
 """The constraints that say where a profile lies, so that it cannot move to the mean shift."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import HOST, backend_of
 
-from ..algebra.arrays import Factors, epsilon, gram, is_complex, product, squared_norms, unit_lines
+from ..algebra.arrays import Factors, gram, is_complex, product, squared_norms, unit_lines
 from ..algebra.operands import on_host, placed_like
 from ..constraints.binding import BoundMode
 from ..models import ShiftCP
@@ -35,6 +35,8 @@ SIGNIFICANT = 3.5
 """In standard deviations, a correlation that noise does not explain."""
 DETECTABLE = 5
 """In standard deviations of the noise, the size from which a sample has a component."""
+NEGLIGIBLE = 1e-9
+"""A share of a sum of squares."""
 ALIKE, MOST_EXCHANGES = 0.95, 3
 """Components of this congruence may have each other's places. So many pairs are tried."""
 ENTRIES_TOGETHER = 2**20
@@ -82,7 +84,8 @@ class ShiftSearch:
         """Whether to believe that the first of the ranked endings is the best optimum."""
         best, resolution = endings[0], self.job.resolution
         agreeing = sum(agrees(ending, best, resolution) for ending in endings)
-        if agreeing >= AGREEING or best.objective <= resolution:
+        exact = best.objective <= max(resolution, NEGLIGIBLE * self.job.data.norm_squared)
+        if exact or agreeing >= AGREEING:
             return True
         return agreeing > 1 and self._leaves_white_noise(best)
 
@@ -102,7 +105,9 @@ class ShiftSearch:
         job, (scores, *others, shifts, logs) = self.job, on_host(ending.point)
         sizes = abs(scores) ** 2 * product([squared_norms(f) for f in others])[..., None]
         noise = ending.objective / math.prod(self.shape) / job.data.mean_weight
-        present = sizes > max(DETECTABLE**2 * noise, epsilon(job.data.template) * sizes.max())
+        # What is left of nearly exact data is no noise, and an absent component takes some of it.
+        trace = min(10 * ending.objective, NEGLIGIBLE * sizes.max())
+        present = sizes > max(DETECTABLE**2 * noise, trace)
         present |= ~present.any(axis=-1, keepdims=True)
         if present.all():
             return ending

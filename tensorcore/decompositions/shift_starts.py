@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcore_backends import Array
+from tensorcore_backends import Array, namespace
 
 from ..algebra.arrays import Factors, is_complex, outer_lines, squared_norms, unit_lines
 from ..algebra.operands import on_host, placed_like
@@ -37,7 +37,7 @@ class FibreSpan(NamedTuple):
         cls, merged: Dense | Weighted, samples: int, rank: int, rng: np.random.Generator
     ) -> "FibreSpan":
         rows, *others = merged.shape
-        tensor = merged.weighted if isinstance(merged, Weighted) else merged.tensor
+        tensor = _levelled(merged) if isinstance(merged, Weighted) else merged.tensor
         matrix, size = tensor.grouped(rows).mT, math.prod(others)
         lines = normal(rng, (1, min(rank + 2, size, rows), size), is_complex(matrix))
         lines = placed_like(lines, matrix)
@@ -45,7 +45,7 @@ class FibreSpan(NamedTuple):
             lines = power_step(matrix, lines)
         basis, fibres = on_host((lines, coordinates(matrix, lines)))
         leading = exact_lines(fibres, min(rank, basis.shape[1]))[0]
-        fibres = leading.conj() @ fibres[0] / merged.mean_weight
+        fibres = leading.conj() @ fibres[0]
         return cls(leading @ basis[0], fibres, (samples, rows // samples, *others))
 
     def start(self, rank: int, rng: np.random.Generator, boldness: float) -> Factors:
@@ -72,6 +72,16 @@ class FibreSpan(NamedTuple):
             corners.append(self.fibres[:, chosen])
             left = left - np.outer(direction, direction.conj() @ left)
         return np.array(corners)
+
+
+def _levelled(data: Weighted) -> Stored:
+    """The values, faded where their weights are low. High weights would only distort them."""
+    if data.is_binary:
+        return data.tensor
+    xp, observed = namespace(data.weights), data.weights > 0
+    logs = xp.log(xp.where(observed, data.weights, 1.0))
+    typical = math.exp(float(xp.sum(logs)) / int(xp.count_nonzero(observed)))
+    return Stored(data.tensor.values * xp.clip(data.weights / typical, max=1.0), data.tensor.axes)
 
 
 def _draw(rng: np.random.Generator, sizes: Array, boldness: float) -> Array:

@@ -1,6 +1,7 @@
 """The CP model whose profiles move from sample to sample."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensorcore_backends import Array, namespace
 
@@ -36,8 +37,8 @@ class ShiftCP(Model):
         unshifted = CP(self.weights, self.factors)
         mode = check_shifted_mode(self.mode, len(unshifted.factors), self.labels)
         vars(self).update(weights=unshifted.weights, factors=unshifted.factors, mode=mode)
-        for name in ("shifts", "stretches")[: 1 + (self.stretches is not None)]:
-            vars(self)[name] = _checked(name, getattr(self, name), (self.shape[0], self.rank))
+        for name, value in self._motion().items():
+            vars(self)[name] = _checked(name, value, (self.shape[0], self.rank))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,8 +54,11 @@ class ShiftCP(Model):
     def _named_arrays(self) -> dict[str, Array]:
         """The weights, the factors, and last the shifts and any stretches."""
         factors = {f"factors[{m}]": factor for m, factor in enumerate(self.factors)}
+        return {"weights": self.weights, **factors, **self._motion()}
+
+    def _motion(self) -> dict[str, Array]:
         stretches = {} if self.stretches is None else {"stretches": self.stretches}
-        return {"weights": self.weights, **factors, "shifts": self.shifts, **stretches}
+        return {"shifts": self.shifts, **stretches}
 
     def _moved_lines(self, arrays: list[Array]) -> Array:
         """(rank, samples, length), from the named arrays."""
@@ -75,6 +79,12 @@ class ShiftCP(Model):
             entries = cp_entries(weights, [curves, *others])
             tensor = xp.reshape(entries, (*lines.shape[1:], *entries.shape[1:]))
             return xp.moveaxis(tensor, 1, self.mode)
+
+    def plot(self) -> Any:
+        """A matplotlib figure with a panel for each mode, the shifts, and any stretches."""
+        from ..plot import plot_model
+
+        return plot_model(self, by_sample=self._motion())
 
 
 def check_shifted_mode(mode: int | str, order: int, names: dict[str, Array] | None) -> int:

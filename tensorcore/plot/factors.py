@@ -1,5 +1,6 @@
 """A model's factors, one panel per mode."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,15 +19,22 @@ _COLOURS = 10
 _MOST_MARKERS = 30
 
 
-def plot_model(model: Model) -> "Figure":
+def plot_model(model: Model, by_sample: Mapping[str, Array] | None = None) -> "Figure":
     """A figure with each mode's factor columns drawn against that mode's labels.
 
-    Of a complex column, the real part is solid and the imaginary part dashed.
+    Of a complex column, the real part is solid and the imaginary part dashed. Each matrix in
+    `by_sample` gets a further panel, against the labels of mode 0.
     """
     factors = _factors_by_mode(model)
     labels = model.labels or {f"mode {mode}": None for mode in range(len(factors))}
-    figure, panels = new_figure(len(factors))
-    for axes, group, (name, values) in zip(panels, factors, labels.items(), strict=True):
+    further, samples = by_sample or {}, next(iter(labels.items()))
+    figure, panels = new_figure(len(factors) + len(further))
+    for axes, (quantity, matrix) in zip(panels[len(factors) :], further.items(), strict=True):
+        draw_columns(
+            axes, label_axis(axes, *samples, matrix.shape[0]), transfer(matrix, HOST, "cpu")
+        )
+        axes.set_ylabel(quantity)
+    for axes, group, (name, values) in zip(panels, factors, labels.items(), strict=False):
         positions = label_axis(axes, name, values, max(factor.shape[0] for factor in group))
         for factor in group:
             draw_columns(axes, positions[: factor.shape[0]], transfer(factor, HOST, "cpu"))

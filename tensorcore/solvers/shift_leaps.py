@@ -6,13 +6,15 @@ cannot be negative.
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import at_least, conj, real, squared_norms, tiny
+from ..algebra.arrays import at_least, conj, identity, real, squared_norms, tiny
 from ..algebra.equations import damped
 from ..algebra.warping import Fourier, steps
 from .shift_samples import Curves, Samples, merged, slide
 
 UNMIXING_RIDGE = 1e-3
 """Keeps components apart, yet bounded, where they look alike in the other modes."""
+VISIBLE = 1e-3
+"""A profile that keeps less of its weight, as in a gap, does not match by a huge score."""
 
 
 def leap(loss: Curves, samples: Samples, spectra: Array, positive: bool) -> Samples:
@@ -21,15 +23,20 @@ def leap(loss: Curves, samples: Samples, spectra: Array, positive: bool) -> Samp
     First all components move at once, each after its share of the data as the other modes unmix
     it. That fails where they cannot, so then the component that gains most moves alone.
     """
-    xp, (gram, diagonal), curves = namespace(spectra), _mean_gram(loss), samples.curves
-    unmixing = backend_of(gram).invert(damped(gram, UNMIXING_RIDGE * diagonal))
-    unmixed = curves + xp.reshape(unmixing @ merged(loss.descent(curves)), curves.shape)
-    lags, _ = _best_lags(samples.profiles, unmixed, positive)
-    samples = _try_lags(loss, samples, spectra, lags, positive)
+    xp, (gram, diagonal) = namespace(spectra), _mean_gram(loss)
+    weights = None
+    if not loss.equations.shared:
+        weights = xp.reshape(loss.equations.diagonal() / diagonal, samples.profiles.shape)
 
-    curves = samples.curves
-    alone = curves + loss.descent(curves) / diagonal[..., None]
-    lags, gains = _best_lags(samples.profiles, alone, positive)
+    def best_lags(now: Samples, unmixing: Array) -> tuple[Array, Array]:
+        curves = now.curves
+        lacking = xp.reshape(unmixing @ merged(loss.descent(curves)), curves.shape)
+        targets = lacking + (curves if weights is None else weights * curves)
+        return _best_lags(now.profiles, targets, positive, weights)
+
+    lags, _ = best_lags(samples, backend_of(gram).invert(damped(gram, UNMIXING_RIDGE * diagonal)))
+    samples = _try_lags(loss, samples, spectra, lags, positive)
+    lags, gains = best_lags(samples, identity(gram.shape[1], gram) / diagonal)
     gains = xp.where(lags != 0, gains * diagonal, 0.0)
     lags = xp.where(gains == xp.max(gains, axis=1, keepdims=True), lags, 0.0)
     return _try_lags(loss, samples, spectra, lags, positive)
@@ -74,17 +81,32 @@ def _mean_gram(loss: Curves) -> tuple[Array, Array]:
     return gram, real(xp.linalg.diagonal(gram))[..., None] + tiny(gram)
 
 
-def _best_lags(profiles: Array, targets: Array, positive: bool) -> tuple[Array, Array]:
-    """The lags at which profiles match their targets best, or 0 if that is near, and the gains."""
-    xp, fourier = namespace(profiles), Fourier.of(profiles)
-    correlations = fourier.backward(fourier.forward(targets) * conj(fourier.forward(profiles)))
+def _best_lags(
+    profiles: Array, targets: Array, positive: bool, weights: Array | None = None
+) -> tuple[Array, Array]:
+    """The lags at which profiles match their targets best, or 0 if that is near, and the gains.
+
+    The targets are already multiplied by any `weights`, whose mean is 1.
+    """
+    xp, length = namespace(profiles), profiles.shape[-1]
+    energies = squared_norms(profiles)[..., None] + tiny(profiles)
+    if weights is not None:
+        energies = at_least(_correlate(weights, xp.abs(profiles) ** 2), VISIBLE * energies)
+    correlations = _correlate(targets, profiles)
     matches = at_least(real(correlations), 0.0) if positive else xp.abs(correlations)
+    matches = matches / xp.sqrt(energies)
     offsets, heights = _summits(matches)
-    best, length = xp.argmax(heights, axis=-1, keepdims=True), fourier.length
+    best = xp.argmax(heights, axis=-1, keepdims=True)
     offset, height = (xp.take_along_axis(a, best, axis=-1)[..., 0] for a in (offsets, heights))
     lags = xp.astype(best[..., 0], offset.dtype)
     lags = xp.where(lags == 0, 0.0, xp.where(lags > length / 2, lags - length, lags) + offset)
-    return lags, (height**2 - matches[..., 0] ** 2) / (squared_norms(profiles) + tiny(height))
+    return lags, height**2 - matches[..., 0] ** 2
+
+
+def _correlate(lines: Array, patterns: Array) -> Array:
+    """The inner product of each line with its pattern, at every lag."""
+    fourier = Fourier.of(lines)
+    return fourier.backward(fourier.forward(lines) * conj(fourier.forward(patterns)))
 
 
 def _summits(values: Array) -> tuple[Array, Array]:
