@@ -188,3 +188,10 @@ def test_the_sizes_of_an_initial_model_do_not_matter(method, weights):
 def test_a_rank_that_defeats_random_starts_is_solved_algebraically():
     X, _ = planted((6, 6, 20), 20)
     assert true_error(X, tc.cpd(X, 20)) < 1e-12
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((14,) * 5, 12), ((30, 30, 70), 50)])
+@pytest.mark.parametrize("seed", range(2))
+def test_high_ranks_that_trap_random_starts_are_repaired(shape, rank, seed):
+    X, _ = planted(shape, rank, noise=0.01, seed=seed, weights=np.geomspace(1, 0.2, rank))
+    assert tc.cpd(X, rank).report.relative_error < 0.01

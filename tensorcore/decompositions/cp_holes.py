@@ -4,13 +4,12 @@ from math import prod
 
 import numpy as np
 
-from tensorcore_backends import HOST, Array, backend_of, transfer
+from tensorcore_backends import HOST, Array, transfer
 
-from ..algebra.arrays import Factors
-from ..algebra.operands import on_host, placed_like
+from ..algebra.operands import on_host
 from ..algebra.stored import Stored
 from ..data.dense import Dense
-from ..data.residual import Halves
+from ..data.leftover import unbiased_residual
 from ..data.weighted import Weighted
 from ..solvers import ALS, GaussNewton
 from ..solvers.algebraic import algebraic_start
@@ -77,7 +76,7 @@ def _refined(search: CPSearch, data: Weighted, start: Ending, counted: bool) -> 
 
 
 def _by_imputation(search: CPSearch, data: Weighted, model: Ending) -> Ending | None:
-    found = guess_for(search, _derived(data, model.point, with_model=True))
+    found = guess_for(search, unbiased_residual(data, model.point, plus_model=True))
     return None if found is None else Ending(found.ending.start, found.ending.point)
 
 
@@ -88,22 +87,10 @@ def _is_clear_cut(search: CPSearch, data: Weighted, ending: Ending) -> bool:
         return bool(is_clear_cut(weakest, 20 * abs(ending.objective)))
     if is_clear_cut(weakest, abs(ending.objective)):
         return True
-    residual = _derived(data, ending.point, with_model=False)
+    residual = unbiased_residual(data, ending.point)
     ranks = attainable(data.shape, [2] * len(data.shape))
     structure = compress(residual, ranks, search.job.rng).core.norm_squared
     return bool(is_clear_cut(weakest, structure * data.mean_weight))
-
-
-def _derived(data: Weighted, point: Factors, with_model: bool) -> Dense:
-    """The weighted residual, scaled to be unbiased, and added to the model if so asked."""
-    compute = backend_of(data.template).compile(_residual)
-    return Dense.of(compute(data, placed_like(point, data.template), with_model))
-
-
-def _residual(data: Weighted, point: Factors, with_model: bool) -> Stored:
-    model = Halves.of_cp(point, data.tensor).expand(data.tensor)
-    residual = (data.weighted.values - data.weigh(model).values[0, ...]) / data.mean_weight
-    return Stored(residual + model.values[0, ...] if with_model else residual, model.axes)
 
 
 def _from_fibres(search: CPSearch, data: Weighted) -> list[Guess]:

@@ -4,9 +4,11 @@ Every plan first tries one well-informed start. Only if its fit is not clear-cut
 follow, on a stand-in for the data where there is a cheap one. All plans end on the data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
+from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..data.compressed import Compressed
 from ..data.dense import Dense
@@ -16,15 +18,17 @@ from ..solvers.alignment import align
 from ..solvers.compression import SMALL
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
-from ..solvers.outcome import Ending
+from ..solvers.outcome import Ending, ranked
 from .cp_guess import Guess, guess, singular_terms
 from .cp_holes import weighted_guesses
+from .cp_repair import repair
 from .cp_search import CPSearch
+from .rounds import is_confirmed
 
 NEARLY_FEASIBLE = 0.97
 """The cosine to its projection from which a free fit is taken to show the constrained optimum."""
 FEWEST_STARTS = 3
-"""Run under weights or constraints where the first start is in doubt, even beyond the budget."""
+"""Run where the first start is in doubt, even beyond the budget."""
 
 
 def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
@@ -56,7 +60,7 @@ def _complete(search: CPSearch, data: Dense) -> list[Ending]:
     guesses = [first.ending._replace(point=small.project_all(first.ending.point))] if first else []
     view = View(small.discarded, small.expand_all)
     wanted = search.affordable_starts(small.core)
-    endings = search.explore(CPProblem.free(small.core), view, guesses, wanted)
+    endings = _explore(search, CPProblem.free(small.core), view, guesses, wanted, small.project_all)
     return search.polish(endings, search.newton_if_cheap(GaussNewton(1e-5)))
 
 
@@ -91,6 +95,21 @@ def _suffices(search: CPSearch, first: Guess) -> bool:
     return search.options.starts == 1 or (first.clear_cut and search.options.starts is None)
 
 
+def _explore(
+    search: CPSearch,
+    problem: CPProblem,
+    view: View,
+    guesses: Sequence[Ending],
+    wanted: int,
+    project: Callable[[Factors], Factors] = tuple,
+) -> list[Ending]:
+    """Rounds of starts, and then repairs of a best one that is still in doubt."""
+    endings = search.explore(problem, view, guesses, wanted)
+    if search.options.starts is None and not is_confirmed(search.job, endings):
+        endings += repair(search, problem, ranked(endings)[0], view, project)
+    return endings
+
+
 def _aligned(search: CPSearch, free: Guess) -> Guess:
     point, nearness = align(free.ending.point, search.modes)
     return Guess(Ending(free.ending.start, point), free.clear_cut and nearness[0] > NEARLY_FEASIBLE)
@@ -101,7 +120,8 @@ def _through(
 ) -> list[Ending]:
     """Explore with factors of full length, whose products pass through the core."""
     stand_in = on_host(problem._replace(data=small, exact=False))
-    return search.explore(stand_in, View(visible=False), guesses, wanted)
+    run = search.explore if wanted == 1 else partial(_explore, search)
+    return run(stand_in, View(visible=False), guesses, wanted)
 
 
 def _on_the_data(
@@ -109,6 +129,6 @@ def _on_the_data(
 ) -> list[Ending]:
     affordable = search.affordable_starts(search.data)
     wanted = search.options.starts or max(affordable, fewest + max(len(guesses) - 1, 0))
-    if wanted == 1:
+    if wanted == 1 and (search.options.starts or search.options.tol == 0):
         return search.finish_from_scratch(guesses[:1])
-    return search.polish(search.explore(search.nearby(problem), View(), guesses[:wanted], wanted))
+    return search.polish(_explore(search, search.nearby(problem), View(), guesses[:wanted], wanted))

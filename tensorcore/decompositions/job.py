@@ -72,9 +72,11 @@ class Job(Generic[M]):
         starts: Sequence[Ending],
         limit: float,
         view: View = HIDDEN,
+        tol: float | None = None,
     ) -> list[Ending]:
         """A short run on something other than the caller's problem, to improve starts for it."""
         stopping = self._searching(min(limit, self.options.max_iter or math.inf), ROUGH)
+        stopping = stopping if tol is None else stopping._replace(tol=tol)
         return self._run(name, solver, problem, starts, stopping, view._replace(visible=False))
 
     def search(

@@ -77,11 +77,15 @@ class Rounds(NamedTuple):
             rival = min((ending.objective for ending in endings), default=math.inf)
             name = f"{self.solver.name} from {size} start{'s' * (size > 1)}"
             endings += job.search(name, self.solver, problem, starts + fresh, view, rival=rival)
-            if not (fixed or waiting) and (self._confirmed(job, endings) or not job.can_search):
+            if not (fixed or waiting) and (
+                is_confirmed(job, endings, self.confirmations) or not job.can_search
+            ):
                 break
         return endings
 
-    def _confirmed(self, job: Job[Any], endings: Sequence[Ending]) -> bool:
-        best = ranked(endings)[0]
-        hits = sum(agrees(ending, best, job.resolution) for ending in endings)
-        return best.objective <= job.resolution or hits >= self.confirmations
+
+def is_confirmed(job: Job[Any], endings: Sequence[Ending], needed: int = CONFIRMATIONS) -> bool:
+    """Whether the best ending is perfect, or was reached by so many starts."""
+    best = ranked(endings)[0]
+    hits = sum(agrees(ending, best, job.resolution) for ending in endings)
+    return best.objective <= job.resolution or hits >= needed

@@ -1,13 +1,16 @@
 """How far a CP fit can be trusted: would further starts only find it again?"""
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from tensorcore_backends import Array, backend_of
 
-from ..algebra.arrays import Factors, conj, product, squared_norms, tiny
+from ..algebra.arrays import Factors, product, squared_norms
+from ..algebra.equations import damped
 from ..algebra.operands import on_host, placed_like
+from ..data.complete import Complete, shared_grams
 from ..data.form import DataForm
 
 MARGIN = 6
@@ -15,15 +18,30 @@ MARGIN = 6
 
 
 def weakest_components(data: DataForm, factors: Factors) -> Array:
-    """For each member, the least that the loss rises if one component goes and the rest adapt."""
-    overlaps = _host_overlaps(data, factors)
-    sizes = np.linalg.diagonal(overlaps).real
-    lengths = np.sqrt(np.abs(sizes) + tiny(sizes))
-    values, vectors = np.linalg.eigh(
-        np.nan_to_num(overlaps / lengths[:, None] / lengths[..., None])
-    )
-    redundancy = np.abs(vectors) ** 2 @ (1 / np.maximum(values, 1e-30))[..., None]
-    return np.min(sizes / redundancy[..., 0], axis=1)
+    """The least of each member's `drop_costs`."""
+    return drop_costs(data, factors).min(axis=1)
+
+
+def drop_costs(data: DataForm, factors: Factors) -> Array:
+    """For each component, how much the loss rises if it goes and the best-placed factor adapts."""
+    if not isinstance(data, Complete):
+        return _on_data(_weighted_costs, data, factors)
+    factors = on_host(factors)
+    return _costs(factors, enumerate(map(shared_grams(factors), range(len(factors)))))
+
+
+def _weighted_costs(data: DataForm, factors: Factors) -> Array:
+    return _costs(factors, ((mode, found.gram) for mode, found in data.cp_equations(factors)))
+
+
+def _costs(factors: Factors, grams: Iterable[tuple[int, Array]]) -> Array:
+    backend, costs = backend_of(factors[0]), []
+    xp = backend.xp
+    for mode, gram in grams:
+        inverses = backend.invert(damped(xp.permute_dims(gram, (0, 3, 1, 2))))
+        redundancy = xp.abs(xp.linalg.diagonal(inverses)).mT
+        costs.append(xp.sum(xp.abs(factors[mode]) ** 2 / redundancy, axis=2))
+    return xp.min(xp.stack(costs), axis=0)
 
 
 def hidden_components(data: DataForm, factors: Factors, share: float) -> Array:
@@ -31,22 +49,22 @@ def hidden_components(data: DataForm, factors: Factors, share: float) -> Array:
 
     A least-squares fit may grow one without bound where entries are missing, for a trifling gain.
     """
-    seen = np.linalg.diagonal(_host_overlaps(data, factors)).real
+    seen = _on_data(_seen, data, factors)
     whole = product([squared_norms(factor) for factor in on_host(factors)])
     sizable = whole > 0.01 * np.reshape(on_host(data.norm_squared), (-1, 1))
     return sizable & (seen < share * data.mean_weight * whole)
 
 
-def _host_overlaps(data: DataForm, factors: Factors) -> Array:
-    compute = backend_of(data.template).compile(_overlaps)
-    return on_host(compute(data, placed_like(factors, data.template)))
-
-
-def _overlaps(data: DataForm, factors: Factors) -> Array:
-    """The components' inner products in the data's weighting."""
+def _seen(data: DataForm, factors: Factors) -> Array:
+    """The components' squared norms in the data's weighting."""
     mode, equations = next(data.cp_equations(factors))
-    pairs = conj(factors[mode])[:, :, None, :] * equations.gram * factors[mode][:, None, ...]
-    return backend_of(pairs).xp.sum(pairs, axis=3)
+    xp = backend_of(data.template).xp
+    return xp.sum(xp.abs(factors[mode]) ** 2 * equations.diagonal(), axis=2)
+
+
+def _on_data(function: Callable[..., Array], data: DataForm, factors: Factors) -> Array:
+    compute = backend_of(data.template).compile(function)
+    return on_host(compute(data, placed_like(factors, data.template)))
 
 
 def noise_ceiling(loss: float, shape: tuple[int, ...]) -> float:

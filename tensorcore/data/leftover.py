@@ -1,0 +1,58 @@
+"""What a CP model leaves of the data, as a data form."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorcore_backends import Array, backend_of
+
+from ..algebra.arrays import Factors, conj, product
+from ..algebra.equations import NormalEquations
+from ..algebra.operands import placed_like
+from ..algebra.stored import Stored
+from .dense import Dense
+from .form import DataForm
+from .residual import Halves
+from .weighted import Weighted
+
+
+@dataclass(frozen=True)
+class Deflated:
+    """Complete data less a model, never formed. It offers only what an ALS sweep asks for."""
+
+    data: DataForm
+    model: Factors
+    norm_squared: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def template(self) -> Array:
+        return self.data.template
+
+    def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
+        for mode, (gram, rhs) in self.data.cp_equations(factors):
+            others = (other for other in range(len(factors)) if other != mode)
+            overlaps = product([conj(factors[other]) @ self.model[other].mT for other in others])
+            yield mode, NormalEquations(gram, rhs - overlaps @ self.model[mode])
+
+
+def leftover(data: DataForm, model: Factors) -> Any:
+    """A form of the residual, whose losses are right up to a constant."""
+    if isinstance(data, Weighted):
+        return unbiased_residual(data, model)
+    return Deflated(data, placed_like(model, data.template), data.norm_squared)
+
+
+def unbiased_residual(data: Weighted, model: Factors, plus_model: bool = False) -> Dense:
+    """The weighted residual over the mean weight, which estimates the complete one."""
+    compute = backend_of(data.template).compile(_residual)
+    return Dense.of(compute(data, placed_like(model, data.template), plus_model))
+
+
+def _residual(data: Weighted, point: Factors, plus_model: bool) -> Stored:
+    model = Halves.of_cp(point, data.tensor).expand(data.tensor)
+    residual = (data.weighted.values - data.weigh(model).values[0, ...]) / data.mean_weight
+    return Stored(residual + model.values[0, ...] if plus_model else residual, model.axes)
