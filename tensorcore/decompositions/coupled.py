@@ -89,7 +89,7 @@ def coupled(
         prepared = prepare_all("datasets", sources, place, rank)
         strengths = _strengths(sparsity, prepared, levels)
         layout = lay_out(sources, prepared, specs, rank, levels, strengths)
-        problem = layout.placed()._replace(keeps_zeros=any(strengths))
+        problem = layout.placed()
         joint: Any = problem.data
         build, tolerances = (
             partial(build_coupled, layout, letters),

@@ -86,7 +86,7 @@ def _fix_shared_signs(layout: Layout, parts: list[Part]) -> None:
     def turn(letter: int, leader: int, phases: dict[int, Array]) -> None:
         tied = np.arange(layout.rank)[:, None] < layout.specs[letter].shared
         for n, mode in layout.specs[letter].slots:
-            phase = np.where(tied, phases[leader], phases.get(n, 1))
+            phase: Array = np.where(tied, phases[leader], phases.get(n, 1))
             parts[n].factors[mode] = parts[n].factors[mode] * phase.conj()
             parts[n] = parts[n]._replace(weights=parts[n].weights * phase)
 

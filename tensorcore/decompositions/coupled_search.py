@@ -8,7 +8,7 @@ import numpy as np
 from ..constraints.rule import Free
 from ..models import Coupled
 from ..solvers import ALS
-from ..solvers.coupled_problem import CoupledProblem
+from ..solvers.coupled_problem import CoupledProblem, WeightRule
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
 from .coupled_guess import informed_point, lone_search
@@ -91,15 +91,12 @@ class CoupledSearch:
         return self.job.prepare(name, ALS(), self.layout.placed(problem), starts, limit)
 
     def _unpenalized(self) -> CoupledProblem:
-        problem = self._rigid.problem
-        rules = tuple(
-            rule._replace(box=replace(rule.box, l1=None)) for rule in problem.weight_rules
-        )
+        problem = _with_l1(self._rigid.problem, [0.0] * len(self._forms))
         letters = tuple(
             letter._replace(rule=Free()) if mode.terms.l1 else letter
             for letter, mode in zip(problem.letters, self.layout.modes, strict=True)
         )
-        return problem._replace(letters=letters, weight_rules=rules)
+        return problem._replace(letters=letters)
 
     def _sparse(self, guesses: Sequence[Ending], wanted: int) -> list[Ending]:
         """Decide which components each data set holds, then fit with the other weights at zero.
@@ -111,7 +108,7 @@ class CoupledSearch:
         best = ranked(self._rounds.explore(self.job, firm, HIDDEN, guesses, wanted))[:1]
         gentle = self._with_sparsity(GENTLE)
         [eased] = self._prepare("als with a lower penalty", gentle, best, 60)
-        pruned = self._pruned(gentle._replace(keeps_zeros=True), eased)
+        pruned = self._pruned(gentle._replace(revival=0.0), eased)
         return self._finish([Ending(pruned.start, pruned.point)])
 
     def _typical_size(self, dataset: int) -> float:
@@ -119,13 +116,13 @@ class CoupledSearch:
         return float(np.sqrt(form.norm_squared / form.mean_weight / self.layout.rank))
 
     def _with_sparsity(self, share: float) -> CoupledProblem:
-        rules = list(self.layout.problem.weight_rules)
-        for n, rule in enumerate(rules):
-            if rule.box.l1 is not None:
-                typical = self._typical_size(n) * self._forms[n].mean_weight
-                l1 = np.array(max(rule.box.l1, share * typical), rule.box.l1.dtype)
-                rules[n] = rule._replace(box=replace(rule.box, l1=l1))
-        return self.layout.problem._replace(weight_rules=tuple(rules))
+        """The problem with a penalty no lower than `share` of a typical component's size."""
+        problem = self.layout.problem
+        strengths = [
+            max(rule.box.l1 or 0, share * self._typical_size(n) * self._forms[n].mean_weight)
+            for n, rule in enumerate(problem.weight_rules)
+        ]
+        return _with_l1(problem, strengths)
 
     def _pruned(self, problem: CoupledProblem, ending: Ending) -> Ending:
         """Without the terms that explain no more than noise could, once the rest is refitted."""
@@ -154,3 +151,13 @@ class CoupledSearch:
             for component in np.argsort(sizes).tolist():
                 if 0 < sizes[component] <= max(noise, FIRM * self._typical_size(n)):
                     yield n, component, sizes[component] <= noise, gain
+
+
+def _with_l1(problem: CoupledProblem, strengths: Sequence[float]) -> CoupledProblem:
+    """Other strengths for the data sets that have a sparsity penalty; zero weights may return."""
+    rules = list(problem.weight_rules)
+    for n, (box, limit) in enumerate(rules):
+        if box.l1 is not None:
+            rules[n] = WeightRule(replace(box, l1=np.array(strengths[n], box.l1.dtype)), limit)
+    revival = None if problem.revival is None else 1.0
+    return problem._replace(weight_rules=tuple(rules), revival=revival)

@@ -79,7 +79,9 @@ def lay_out(
     )
     order = sorted(range(len(sources)), key=lambda n: -math.prod(sources[n].shape))
     descends = all(mode.traits.measurable for mode in modes)
-    bare = CoupledProblem(data, (), rules, tuple(order), descends=descends)
+    bare = CoupledProblem(
+        data, (), rules, tuple(order), 0.0 if any(sparsity) else None, descends=descends
+    )
     pairs = zip(specs, modes, strict=True)
     letters = tuple(_letter(spec, mode, rank, bare, unit) for spec, mode in pairs)
     return Layout(sources, prepared, specs, rank, modes, unit, bare._replace(letters=letters))

@@ -25,7 +25,7 @@ def plot_coupled(model: Coupled) -> "Figure":
     for n, (part, letters) in enumerate(zip(local.models, local.modes, strict=True)):
         axes = (part.labels or dict.fromkeys(letters)).items()
         for letter, (name, values), factor in zip(letters, axes, part.factors, strict=True):
-            first = drawn.setdefault(letter, factor)
+            first: Array = drawn.setdefault(letter, factor)
             if first is factor:
                 panels.append((name, values, factor))
             elif first.shape != factor.shape or not np.allclose(first, factor):

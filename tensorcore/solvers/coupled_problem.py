@@ -48,8 +48,9 @@ class CoupledProblem(NamedTuple):
     weight_rules: tuple[WeightRule, ...]
     order: tuple[int, ...]
     """The data sets, costliest first. The first is read only twice in a sweep."""
-    keeps_zeros: bool = False
-    """Whether a weight that starts at zero stays there."""
+    revival: float | None = None
+    """Under a sparsity penalty: 1 if a weight that starts at zero may return, else 0. As a number,
+    it lets all stages share one compiled step."""
     exact: bool = False
     descends: bool = True
 
@@ -74,7 +75,10 @@ class CoupledProblem(NamedTuple):
     def begin(self, point: Factors) -> tuple[Factors, Any, Array]:
         xp, (given, weights) = namespace(point[0]), self.split(point)
         blocks, memories = begin_all(tuple(letter.rule for letter in self.letters), tuple(given))
-        allowed = tuple(xp.astype(w != 0, w.dtype) if self.keeps_zeros else None for w in weights)
+        allowed = tuple(
+            None if self.revival is None else xp.where(w != 0, xp.ones_like(w), self.revival)
+            for w in weights
+        )
         return (*blocks, *weights), (memories, allowed), unknown_objective(point)
 
     def extrapolate(self, point: Factors, previous: Factors, momentum: Array) -> Factors:
