@@ -56,8 +56,6 @@ class Referee:
         self.iteration += 1
         self._objectives, self._gains = objectives, gains
         self._past.append(objectives)
-        if self._competing:
-            self._rival = min(self._rival, objectives.min())
 
     def stalled_in_rounding(self) -> bool:
         """Whether progress is lost in the errors of the fast loss, where that still matters."""
@@ -85,6 +83,8 @@ class Referee:
         if not done.any():
             return {}
         self.running = self.running & ~done
+        if self._competing:
+            self._rival = min(self._rival, self._objectives[done].min())
         converged &= ~failed
         settled = converged | (gain < SETTLED * size)
         members = np.flatnonzero(done).tolist()
@@ -112,4 +112,6 @@ class Referee:
         """The members that, at their present pace, would not catch up for a long while."""
         if self.iteration < max(self._patience, 4):
             return False
-        return self._objectives - self._rival > HORIZON * self._patience * self._pace()
+        # Not the lowest ever seen: where objectives may rise, a member would trail its own past.
+        rival = min(self._rival, self._objectives.min()) if self._competing else self._rival
+        return self._objectives - rival > HORIZON * self._patience * self._pace()
