@@ -108,7 +108,10 @@ def _pose(
         )
     profile_rule = RaggedRule.of(ragged.spans(rank), lambda rows: bound(rows)[1].rule)
     rules = moved_to((modes[0].rule, profile_rule, modes[2].rule), data.values)
-    return SplitProblem(data, rules), modes
+    # A bound on each slice's norm, or on roughness, is not one on the joined profiles.
+    joinable = not (modes[1].confined or modes[1].terms.roughness)
+    balancer = moved_to(Balancer.of(modes if joinable else ()), data.values)
+    return SplitProblem(data, rules, balancer), modes
 
 
 def _check_init(init: Parafac2, ragged: Ragged, rank: int) -> None:

@@ -50,6 +50,8 @@ class Parafac2Search:
     def run(self) -> list[Ending]:
         """The plan for a fit that has no model to continue from."""
         self._reduce()
+        if self.free and self.options.starts == 1 and self.stand_in is not self.data:
+            return self._run_alone()
         endings = self._search_freely()
         if not self.free:
             endings = self._search_with_constraints(endings)
@@ -78,12 +80,19 @@ class Parafac2Search:
         self.stand_in, self.shrink = reduction.core, reduction.shrink
         self.view = View(max(data.norm_squared - reduction.core.norm_squared, 0), reduction.expand)
 
+    def _run_alone(self) -> list[Ending]:
+        """With no rivals to weed out, a start converges on the triangles, where that is cheap."""
+        job, data = self.job, self.stand_in
+        start = self._guesses() or self._random_starts(1, data)
+        [ending] = job.search("als", ALS(), Parafac2Problem(data), start, self.view, finest=0)
+        return job.confirm(ALS(), ending) if ending.converged else self.finish([ending])
+
     def _rounds(self, draw: Callable[[int], list[Ending]], data: Slices) -> Rounds:
         return Rounds(ALS(), draw, self.rank * sum(data.shape), self._together(data))
 
     def _search_freely(self) -> list[Ending]:
         data, fixed = self.stand_in, self.options.starts
-        guesses = [] if self.options.init == "random" else self._rational_start()
+        guesses = self._guesses()
         if self.free:
             rounds = self._rounds(partial(self._random_starts, data=data), data)
             problem = Parafac2Problem(data)
@@ -139,10 +148,10 @@ class Parafac2Search:
         rounds = self._rounds(self._adapted_starts, self.data)
         return rounds.explore(job, job.problem, View(), guesses, count)
 
-    def _rational_start(self) -> list[Ending]:
+    def _guesses(self) -> list[Ending]:
         """Equal scores, orthogonal profiles, and the leading singular vectors as loadings."""
         data = self.stand_in
-        if data.shape[2] < self.rank:
+        if self.options.init == "random" or data.shape[2] < self.rank:
             return []
         rows = namespace(data.values).reshape(data.values, (-1, data.shape[2]))
         loadings = on_host(exact_lines(rows.mT, self.rank))

@@ -18,6 +18,9 @@ from ..data.slices import Slices, profile_pulls, projected
 from .als import straight_ahead, unknown_objective
 from .cp_problem import CPProblem, begin_all, penalties
 
+INNER_SWEEPS = 2
+"""Sweeps of the small CP model for each round of Procrustes problems, which costs more."""
+
 
 class Parafac2Problem(NamedTuple):
     data: Slices
@@ -36,14 +39,16 @@ class Parafac2Problem(NamedTuple):
         return straight_ahead(point, previous, momentum)
 
     def sweep(self, point: Factors, memory: Any) -> tuple[Factors, Any, Array]:
-        """All slices' Procrustes problems at once, then a sweep of the small CP model."""
+        """All slices' Procrustes problems at once, then sweeps of the small CP model."""
         data, (scores, mixing, loadings, _) = self.data, point
         values = data.values if data.missing is None else data.filled(*factors_of(point))
         bases = nearest_bases(mixing, profile_pulls(values, scores, loadings))
         # With the data's norm, this tensor's fast loss is that of the slices.
         small = Dense(Stored(projected(values, bases), (0, 1, 2)), data.norm_squared)
         inner = CPProblem(small, self.rules, self.balancer)
-        factors, memory, objective = inner.sweep(point[:3], memory)
+        factors = point[:3]
+        for _ in range(INNER_SWEEPS):
+            factors, memory, objective = inner.sweep(factors, memory)
         point = (*factors, bases)
         if self.exact or data.missing is not None:
             objective = self.loss(point) + self.penalty(point)

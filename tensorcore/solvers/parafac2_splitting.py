@@ -23,6 +23,7 @@ from ..algebra.arrays import (
     tiny,
 )
 from ..algebra.equations import NormalEquations
+from ..constraints.balancing import Balancer
 from ..constraints.rule import Rule
 from ..data.slices import Slices, profile_pulls, projected
 from .als import straight_ahead, unknown_objective
@@ -75,6 +76,8 @@ class SplitProblem(NamedTuple):
     data: Slices
     rules: tuple[Rule, ...]
     """That of the profiles is a `RaggedRule`."""
+    balancer: Balancer
+    """For the profiles of all slices joined end to end."""
     exact: bool = False
     descends: bool = False
 
@@ -101,6 +104,7 @@ class SplitProblem(NamedTuple):
             loss = self.loss(split)
         else:
             loss = data.norm_squared + equations.cost(scores)
+        split = self._balanced(split)
         gap = split.gap()
         objective = loss + penalties(self.rules, split.factors) + GAP_PRICE * gap
         return tuple(_stiffened(split, gap >= last_gap)), (*memories, gap), objective
@@ -123,6 +127,19 @@ class SplitProblem(NamedTuple):
         mixing = xp.sum(pulled @ adjoint(bases), axis=1) / xp.sum(pull, axis=1)
         duals = targets - mixing[:, None, ...] @ bases
         return split._replace(mixing=mixing, bases=bases, profiles=profiles, duals=duals), memory
+
+    def _balanced(self, split: Split) -> Split:
+        if not self.balancer.carriers:
+            return split
+        xp = namespace(split.scores)
+        joined = xp.permute_dims(split.profiles, (0, 2, 1, 3))
+        joined = xp.reshape(joined, (*joined.shape[:2], -1))
+        scores, scaled, loadings = self.balancer.apply((split.scores, joined, split.loadings))
+        before, after = (squared_norms(lines) + tiny(lines) for lines in (joined, scaled))
+        growth = xp.sqrt(after / before)[..., None]
+        profiles, duals = (part * growth[:, None, ...] for part in (split.profiles, split.duals))
+        mixing = split.mixing * growth
+        return Split(scores, mixing, loadings, split.bases, profiles, duals, split.stiffness)
 
     def loss(self, point: Factors) -> Array:
         return namespace(point[0]).sum(self.data.losses(*Split(*point).factors), axis=1)
