@@ -244,6 +244,14 @@ def test_a_penalty_applies_to_the_sized_factor(scale):
     assert model.report.objective == pytest.approx(loss + 0.1 * scale * np.abs(sized).sum())
 
 
+def test_random_starts_reach_the_optimum_under_slack_and_a_penalty():
+    datasets, _ = plant()
+    options = {"slack": 0.1, "constraints": {"j": Smooth(0.01)}}
+    informed = tc.coupled(datasets, 3, starts=1, **options).report.objective
+    random = tc.coupled(datasets, 3, init="random", starts=4, **options).report.objective
+    assert random == pytest.approx(informed, rel=1e-5)
+
+
 def test_entry_weights_equal_a_change_of_noise():
     datasets, _ = plant()
     weighted = tc.coupled(datasets, 3, entry_weights=[None, np.full(11, 1e4)])

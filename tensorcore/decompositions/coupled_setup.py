@@ -32,6 +32,8 @@ class Layout:
     prepared: Sequence[Prepared]
     specs: Sequence[LetterSpec]
     rank: int
+    noise: Sequence[float]
+    sparsity: Sequence[float]
     modes: Sequence[BoundMode]
     """Each letter's constraints, for one factor."""
     unit: float
@@ -50,13 +52,7 @@ class Layout:
 
     def exactly_coupled(self) -> "Layout":
         specs = [spec._replace(slack=()) for spec in self.specs]
-        letters = tuple(
-            _letter(spec, mode, self.rank, self.problem, self.unit) if soft.is_soft else letter
-            for soft, spec, mode, letter in zip(
-                self.specs, specs, self.modes, self.problem.letters, strict=True
-            )
-        )
-        return replace(self, specs=specs, problem=self.problem._replace(letters=letters))
+        return lay_out(self.sources, self.prepared, specs, self.rank, self.noise, self.sparsity)
 
 
 def lay_out(
@@ -84,7 +80,9 @@ def lay_out(
     )
     pairs = zip(specs, modes, strict=True)
     letters = tuple(_letter(spec, mode, rank, bare, unit) for spec, mode in pairs)
-    return Layout(sources, prepared, specs, rank, modes, unit, bare._replace(letters=letters))
+    return Layout(
+        sources, prepared, specs, rank, noise, sparsity, modes, unit, bare._replace(letters=letters)
+    )
 
 
 def is_carrier(mode: BoundMode) -> bool:
@@ -182,7 +180,8 @@ def _letter(
         rule,
         tie=_tie(spec, rank, problem.data, unit).astype(terms.dtype) if spec.is_soft else None,
         private=len(links) == 1 and not mode.traits.penalized,
-        normalized=sparse and not (spec.is_soft or mode.traits.fixes_scale),
+        normalized=mode.confined or (sparse and not (spec.is_soft or mode.traits.fixes_scale)),
+        shrinks=mode.traits.is_penalty and not isinstance(mode.structure, Proximal),
     )
 
 

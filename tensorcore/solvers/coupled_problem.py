@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, conj, dot, gram, term_sizes, unit_lines
+from ..algebra.arrays import Factors, conj, dot, gram, real, term_sizes, unit_lines
 from ..algebra.equations import NormalEquations
 from ..constraints.ball import norms, shrink
 from ..constraints.entrywise import Box
@@ -89,6 +89,7 @@ class CoupledProblem(NamedTuple):
         sweep = _Sweep(self, point, list(memories))
         sweep.update_letters()
         losses = [sweep.update_weights(dataset, mask) for dataset, mask in enumerate(allowed)]
+        sweep.relieve_penalties()
         point = (*sweep.blocks, *sweep.weights)
         loss = self.loss(point) if self.exact else self._pooled(losses)
         return point, (tuple(sweep.memories), allowed), loss + self.penalty(point)
@@ -159,6 +160,26 @@ class _Sweep:
         weights = self.problem.weight_rules[dataset].update(equations, self.weights[dataset])
         self.weights[dataset] = weights
         return self.problem.data.forms[dataset].norm_squared + equations.cost(weights)
+
+    def relieve_penalties(self) -> None:
+        """Shorten penalized lines as far as the weights' limits allow. The loss stays the same.
+
+        Alternating updates would make this move only at the pace of the penalties.
+        """
+        xp, rules = namespace(self.blocks[0]), self.problem.weight_rules
+        for position, letter in enumerate(self.problem.letters):
+            if not letter.shrinks:
+                continue
+            needs = []
+            for link in letter.links:
+                weights = self.weights[link.dataset]
+                used = xp.astype(xp.abs(weights), weights.dtype) / rules[link.dataset].limit
+                needs.append(real(link.placed(used)))
+            most = xp.max(xp.stack(needs), axis=0)
+            scale = xp.astype(xp.where(most > 0, most, 1.0), self.blocks[position].dtype)
+            self.blocks[position] = self.blocks[position] * scale
+            for link in letter.links:
+                self.weights[link.dataset] = self.weights[link.dataset] / link.picked(scale)
 
     def _seek(self, dataset: int, mode: int) -> NormalEquations:
         return next(equations for found, equations in self._streams[dataset] if found == mode)

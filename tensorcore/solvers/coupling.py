@@ -138,7 +138,9 @@ class Letter(NamedTuple):
     private: bool = False
     """One data set reads it, and it has no penalty: that set's precision does not matter."""
     normalized: bool = False
-    """Its lines have norm 1, so that the weights under a sparsity penalty are true sizes."""
+    """Its lines hand their lengths to the weights, where a penalty or a limit applies to them."""
+    shrinks: bool = False
+    """It has a penalty, which falls as its lines get shorter."""
 
 
 def diagonal_gram(values: Array) -> Array:
