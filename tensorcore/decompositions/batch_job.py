@@ -39,7 +39,7 @@ class BatchJob:
         self.data, self.options = prepared.form, options
         self.problem = problem._replace(exact=options.precision == "fast")
         self.monitor = Monitor(title, options.progress, options.callback, prepared.objective_unit)
-        self.norms: Array = on_host(self.data.norm_squared)
+        self.norms = np.asarray(on_host(self.data.norm_squared))
         self.count = len(self.norms)
         self.best: list[Any] = [None] * self.count
         self.lowest = np.full(self.count, math.inf)
