@@ -29,12 +29,12 @@ class Fourier(NamedTuple):
         return -(self.length // 2) if self.complex_ else 0
 
     @property
-    def count(self) -> int:
+    def bins(self) -> int:
         return self.length if self.complex_ else self.length // 2 + 1
 
     def frequencies(self, template: Array) -> Array:
         """In radians per step."""
-        return (steps(self.count, template) + self.lowest) * (2 * math.pi / self.length)
+        return (steps(self.bins, template) + self.lowest) * (2 * math.pi / self.length)
 
     def forward(self, lines: Array) -> Array:
         fft = namespace(lines).fft
@@ -50,9 +50,9 @@ class Fourier(NamedTuple):
         """What each shift multiplies a spectrum by."""
         xp, angles = namespace(shifts), shifts[..., None] * (-2 * math.pi / self.length)
         fine = _turn(angles * steps(_TABLE, shifts))
-        coarse = _turn(angles * (steps(-(-self.count // _TABLE), shifts) * _TABLE + self.lowest))
+        coarse = _turn(angles * (steps(-(-self.bins // _TABLE), shifts) * _TABLE + self.lowest))
         table = xp.reshape(coarse[..., :, None] * fine[..., None, :], (*shifts.shape, -1))
-        return table[..., : self.count]
+        return table[..., : self.bins]
 
 
 class Shift(NamedTuple):
@@ -85,10 +85,10 @@ class Stretch(NamedTuple):
     def of(cls, fourier: Fourier, shifts: Array, stretches: Array) -> "Stretch":
         xp, length = namespace(shifts), fourier.length
         rate, middle = (math.pi / length / stretches)[..., None], (length - 1) / 2
-        size = _fast_size(length + fourier.count - 1)
+        size = _fast_size(length + fourier.bins - 1)
         lags = steps(size, shifts)
         lags = xp.where(lags < length, lags, lags - size) - middle - fourier.lowest
-        chirp = _turn(rate * (steps(fourier.count, shifts) + fourier.lowest) ** 2)
+        chirp = _turn(rate * (steps(fourier.bins, shifts) + fourier.lowest) ** 2)
         before = chirp * fourier.delays(shifts / stretches - middle)
         after = _turn(rate * (steps(length, shifts) - middle) ** 2)
         return cls(fourier, before, xp.fft.fft(_turn(-rate * lags**2)), after)
@@ -97,14 +97,14 @@ class Stretch(NamedTuple):
         """The moved profiles, from the profiles' spectra."""
         xp, (length, complex_) = namespace(spectra), self.fourier
         if not complex_:  # each of these stands for its negative frequency too
-            index = steps(self.fourier.count, spectra)
+            index = steps(self.fourier.bins, spectra)
             spectra = xp.where((index > 0) & (index < length / 2), 2 * spectra, spectra)
         terms = spectra[..., None, :] / length * self.before
         lines = _convolve(terms, self.kernel)[..., :length] * self.after
         return lines if complex_ else real(lines)
 
     def adjoint(self, lines: Array) -> Array:
-        terms = _convolve(lines * conj(self.after), conj(self.kernel))[..., : self.fourier.count]
+        terms = _convolve(lines * conj(self.after), conj(self.kernel))[..., : self.fourier.bins]
         return self.fourier.backward(namespace(lines).sum(terms * conj(self.before), axis=-2))
 
 

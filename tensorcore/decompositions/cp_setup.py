@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tensorcore_backends import Backend
+
 from ..algebra.operands import moved_to
-from ..constraints import Constraint
+from ..constraints import Constraint, Nonnegative
 from ..constraints.balancing import Balancer
 from ..constraints.binding import BoundMode, bind
-from ..data.intake import Prepared
+from ..data.intake import Prepared, Source, prepare
 from ..errors import check_choice, check_integer
 from ..solvers import ALS, LBFGS, Algebraic, GaussNewton
 from ..solvers.cp_problem import CPProblem
@@ -61,6 +63,19 @@ def pose(
     balancer = moved_to(Balancer.of(modes), form.template)
     descends = all(mode.traits.measurable for mode in modes)
     return CPProblem(form, rules, balancer, descends=descends), modes
+
+
+def prepare_and_pose(
+    source: Source, place: tuple[Backend, str], per_mode: Sequence[Sequence[Constraint]], rank: int
+) -> tuple[Prepared, CPProblem, tuple[BoundMode, ...]]:
+    """Where no factor can take the components' sizes, a further mode of size one does."""
+    prepared = prepare(source, *place, rank)
+    problem, modes = pose(prepared, per_mode, rank, source.dtype)
+    if lacks_a_scale(modes):
+        positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
+        prepared = prepare(source.with_trailing_mode(), *place, rank)
+        problem, modes = pose(prepared, (*per_mode, positive), rank, source.dtype)
+    return prepared, problem, modes
 
 
 def lacks_a_scale(modes: Sequence[BoundMode]) -> bool:

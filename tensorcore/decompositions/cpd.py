@@ -9,10 +9,9 @@ from tensorcore_backends import Precision
 
 from ..algebra.arrays import Factors, product, squared_norms
 from ..algebra.operands import on_host
-from ..constraints import Nonnegative
 from ..constraints.binding import parse
 from ..data.dense import Dense
-from ..data.intake import prepare, read_source
+from ..data.intake import read_source
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, Algebraic, GaussNewton
@@ -24,7 +23,7 @@ from .cp_holes import host_arrays
 from .cp_plans import plan
 from .cp_result import build_cps, point_of
 from .cp_search import CPSearch
-from .cp_setup import Method, check_method, check_rank, default_tolerances, lacks_a_scale, pose
+from .cp_setup import Method, check_method, check_rank, default_tolerances, prepare_and_pose
 from .degeneracy import warn_if_degenerate, warn_if_runaway
 from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
@@ -88,12 +87,7 @@ def cpd(
     if isinstance(init, CP):
         check_init(source, init, init.rank, rank)
     with computing(source, backend, device, precision) as place:
-        prepared = prepare(source, *place, rank)
-        problem, modes = pose(prepared, per_mode, rank, source.dtype)
-        if lacks_a_scale(modes):  # a further mode, of size one, takes it
-            positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
-            prepared = prepare(source.with_trailing_mode(), *place, rank)
-            problem, modes = pose(prepared, (*per_mode, positive), rank, source.dtype)
+        prepared, problem, modes = prepare_and_pose(source, place, per_mode, rank)
         build = partial(build_cps, source, modes, prepared.unit)
         job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
         search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)

@@ -10,16 +10,16 @@ from tensorcore_backends import Precision
 
 from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
-from ..constraints import Constraint, Dictionary, Fixed, Nonnegative
+from ..constraints import Constraint, Dictionary, Fixed
 from ..constraints.binding import BoundMode, parse
-from ..data.intake import Source, prepare, read_source
+from ..data.intake import Source, read_source
 from ..data.merging import merge_with_first
 from ..models import CP, ShiftCP
 from ..models.shift_cp import check_shifted_mode
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.shift_problem import ShiftProblem
 from .cp_result import build_cps, component_order, point_of
-from .cp_setup import check_rank, default_tolerances, lacks_a_scale, pose
+from .cp_setup import check_rank, default_tolerances, prepare_and_pose
 from .degeneracy import warn_if_degenerate
 from .delivery import deliver
 from .job import Job
@@ -80,12 +80,7 @@ def shift_cpd(
     if not isinstance(init, str):
         _check_init(source, init, rank, mode, warp)
     with computing(source, backend, device, precision) as place:
-        prepared = prepare(source, *place, None)
-        plain, modes = pose(prepared, per_mode, rank, source.dtype)
-        if lacks_a_scale(modes):  # a further mode, of size one, takes it
-            positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
-            prepared = prepare(source.with_trailing_mode(), *place, None)
-            plain, modes = pose(prepared, (*per_mode, positive), rank, source.dtype)
+        prepared, plain, modes = prepare_and_pose(source, place, per_mode, rank)
         prepared = prepared._replace(form=merge_with_first(prepared.form, mode))
         problem = ShiftProblem(
             prepared.form,

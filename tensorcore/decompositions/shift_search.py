@@ -72,7 +72,8 @@ class ShiftSearch:
         return job.finish(ALS(), list(map(self._parked, job.shortlist(endings))), self.together)
 
     def _until_agreed(self) -> list[Ending]:
-        job, endings = self.job, []
+        job = self.job
+        endings: list[Ending] = []
         for _ in range(min(max(ENTRIES_SEARCHED // self.entries, FEWEST_ROUNDS), MOST_ROUNDS)):
             promising = ranked(self._settle(self._draw(DRAWN)))[:KEPT]
             endings = ranked([*endings, *self._descend(promising, endings)])
@@ -90,19 +91,20 @@ class ShiftSearch:
         return agreeing > 1 and self._leaves_white_noise(best)
 
     def _leaves_white_noise(self, ending: Ending) -> bool:
-        """A misplaced profile leaves a residual whose neighbouring entries are alike."""
+        """A misplaced profile leaves a residual whose neighbouring entries are correlated."""
         point = placed_like(ending.point, self.leaping.data.template)
         residual = on_host(self.leaping.leftover(point))[0]
         products = (residual[..., 1:] * residual[..., :-1].conj()).real
         scatter = np.sqrt(np.sum(products**2, axis=-1))
-        return bool(np.all(products.sum(axis=-1) <= SIGNIFICANT * scatter))
+        return bool(np.all(abs(products.sum(axis=-1)) <= SIGNIFICANT * scatter))
 
     def _parked(self, ending: Ending) -> Ending:
         """With the components that a sample lacks at the mean place of those in the others.
 
         They have leapt to wherever the noise suits them, and would drag the centre along.
         """
-        job, (scores, *others, shifts, logs) = self.job, on_host(ending.point)
+        job, (scores, *others) = self.job, on_host(ending.point[:-2])
+        shifts, logs = (part.real for part in ending.point[-2:])
         sizes = abs(scores) ** 2 * product([squared_norms(f) for f in others])[..., None]
         noise = ending.objective / math.prod(self.shape) / job.data.mean_weight
         # What is left of nearly exact data is no noise, and an absent component takes some of it.
@@ -111,10 +113,10 @@ class ShiftSearch:
         present |= ~present.any(axis=-1, keepdims=True)
         if present.all():
             return ending
-        logs = np.where(present, logs, np.mean(logs, axis=-1, keepdims=True, where=present)).real
+        logs = np.where(present, logs, np.mean(logs, axis=-1, keepdims=True, where=present))
         strongest = np.take_along_axis(shifts, sizes.argmax(axis=-1, keepdims=True), axis=-1)
         length = self.shape[self.leaping.mode]
-        shifts = unwrapped(np.where(present, shifts, strongest).real, np.exp(logs), length)
+        shifts = unwrapped(np.where(present, shifts, strongest), np.exp(logs), length)
         shifts = np.where(present, shifts, np.mean(shifts, axis=-1, keepdims=True, where=present))
         return ending._replace(point=(scores, *others, shifts, logs))
 

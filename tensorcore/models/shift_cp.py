@@ -17,7 +17,7 @@ from .cp import CP, cp_entries
 class ShiftCP(Model):
     """A CP model in which sample k, of mode 0, has the profile b_r(t − `shifts[k, r]`) in `mode`.
 
-    Here b_r is column r of `factors[mode]`, continued periodically and interpolated through the FFT.
+    Here b_r is column r of `factors[mode]`, made periodic and interpolated through the FFT.
     With `stretches`, the profile is b_r(c + (t − c − shift) / stretch), c being the axis' middle.
     """
 
@@ -91,7 +91,8 @@ def check_shifted_mode(mode: int | str, order: int, names: dict[str, Array] | No
     """The position of the mode along which profiles move."""
     if order < 3:
         raise ValueError(
-            f"a shifted model needs at least 3 modes, got {order}; give a matrix a last mode of size 1"
+            f"a shifted model needs at least 3 modes, got {order}; "
+            "give a matrix a last mode of size 1"
         )
     position = check_mode(mode, order, names)
     if position == 0:

@@ -43,7 +43,7 @@ def leap(loss: Curves, samples: Samples, spectra: Array, positive: bool) -> Samp
 
 
 def exchange(loss: Curves, samples: Samples, spectra: Array, positive: bool, pairs: int) -> Samples:
-    """Let the pairs of components that are most alike in the other modes try each other's places."""
+    """Let the pairs of components most alike in the other modes try each other's places."""
     if not pairs:
         return samples
     xp, (gram, diagonal) = namespace(spectra), _mean_gram(loss)
