@@ -1,13 +1,13 @@
 """A model's factors, one panel per mode."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorcore_backends import HOST, Array, transfer
 
-from ..models import Model, Parafac2
+from ..models import BlockTerm, Model, Parafac2
 from .figure import LITERAL, label_axis, new_figure
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ def plot_model(model: Model, by_sample: Mapping[str, Array] | None = None) -> "F
     for axes, group, (name, values) in zip(panels, factors, labels.items(), strict=False):
         positions = label_axis(axes, name, values, max(factor.shape[0] for factor in group))
         for factor in group:
-            draw_columns(axes, positions[: factor.shape[0]], transfer(factor, HOST, "cpu"))
+            terms = _terms(model) if axes is not panels[0] else None
+            draw_columns(axes, positions[: factor.shape[0]], transfer(factor, HOST, "cpu"), terms)
     add_legend(figure, panels)
     fit = f", {model.report.explained:.2%} explained" if model.report else ""
     figure.suptitle(f"{type(model).__name__}, {model._size()}{fit}", **LITERAL)
@@ -53,9 +54,19 @@ def _factors_by_mode(model: Model) -> list[tuple[Array, ...]]:
     return [(factor,) for factor in model.factors]
 
 
-def draw_columns(axes: "Axes", positions: Array, factor: Array) -> None:
+def _terms(model: Model) -> Sequence[int] | None:
+    """For block terms, the vector that each component belongs to, or depends on most."""
+    if not isinstance(model, BlockTerm):
+        return None
+    return list(np.abs(transfer(model.dependency, HOST, "cpu")).argmax(axis=0))
+
+
+def draw_columns(
+    axes: "Axes", positions: Array, factor: Array, numbers: Sequence[int] | None = None
+) -> None:
+    """`numbers` give each column its colour and label; by default its position does."""
     marker = "." if len(factor) <= _MOST_MARKERS else ""
-    for index, column in enumerate(factor.T):
+    for index, column in zip(numbers or range(factor.shape[1]), factor.T, strict=True):
         style: dict[str, Any] = {"color": f"C{index}", "marker": marker, "label": str(index)}
         if index >= _COLOURS:
             style = {"color": "0.8", "marker": marker, "label": "others", "zorder": 1}
