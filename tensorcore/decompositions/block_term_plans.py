@@ -8,6 +8,7 @@ ends it early.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -24,7 +25,7 @@ from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
 from .block_term_result import Layout
-from .block_term_starts import grouped, neighbour, random_terms
+from .block_term_starts import grouped, mixed, random_terms, swapped
 from .cp_guess import guess_for
 from .cp_holes import weighted_guesses
 from .cp_search import CPSearch
@@ -32,8 +33,10 @@ from .job import Job
 
 FEWEST_STARTS = 8
 """Run in each round even beyond the budget."""
-MOST_ROUNDS = 6
+MOST_ROUNDS = 8
 """Of neighbours. A further round runs only if the last one found a better optimum."""
+MOST_SWAPS = 24
+"""In a round of neighbours."""
 CLOSE = 1.05
 """The ratio to the best objective within which an abandoned start is taken up again."""
 
@@ -107,14 +110,15 @@ class BlockTermSearch(CPSearch):
         return _StandIn(on_the_core, View(small.discarded, small.expand_all), small.project_all)
 
     def _with_neighbours(self, site: _StandIn, endings: list[Ending], count: int) -> list[Ending]:
-        job = self.job
+        job, layout = self.job, self.layout
         for _ in range(MOST_ROUNDS):
             if self._is_over(endings):
                 break
             best, *others = job.shortlist(endings)
             origins = [best, *(other for other in others if _is_close(other, best))]
-            points = (origins[number % len(origins)].point for number in range(count))
-            starts = [job.new_starts(neighbour(job.rng, p, self.layout))[0] for p in points]
+            points = list(islice(swapped(job.rng, best.point, layout), MOST_SWAPS))
+            points += [mixed(job.rng, e.point, layout) for e in islice(cycle(origins), count)]
+            starts = [job.new_starts(point)[0] for point in points]
             found = self._run("neighbours", ALS(), site, starts)
             endings = [*endings, *self._followed_up(site, found, ranked([best, *found])[0])]
             if agrees(best, ranked(endings)[0], job.resolution):

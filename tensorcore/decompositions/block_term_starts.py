@@ -1,12 +1,13 @@
 """Starts for block terms: random ones, regrouped CP models, and neighbours of an optimum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, gram, product, squared_norms, tiny, unit_lines
+from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
 from ..solvers.block_term_problem import as_cp
 from ..solvers.starts import balance, normal
 from .block_term_result import Layout, share_term_scale, singular_pairs
@@ -56,27 +57,40 @@ def _groups(lines: Array, ranks: Sequence[int]) -> dict[int, Array]:
     return groups
 
 
-def neighbour(rng: np.random.Generator, point: Factors, layout: Layout) -> Factors:
-    """A start across a likely barrier from one model: its vectors mixed, or two of them swapped.
+def mixed(rng: np.random.Generator, point: Factors, layout: Layout) -> Factors:
+    """A neighbour of one model, whose vectors have taken up some of each other."""
+    return _recombined(point, _near_identity(rng, point, MIXING), layout)
 
-    The matrices make up for it as far as their ranks allow.
-    """
+
+def swapped(rng: np.random.Generator, point: Factors, layout: Layout) -> Iterator[Factors]:
+    """The neighbours in which two terms have traded ranks, the nearest ranks first."""
+    ranks = [len(block) for block in layout.blocks]
+    gaps = [(abs(ranks[r] - ranks[s]), r, s) for r, s in combinations(range(len(ranks)), 2)]
+    for gap, r, s in sorted(gaps):
+        if gap:
+            # A little mixing seeds the components that one of the two gains.
+            mixing = _near_identity(rng, point, MIXING / 30)
+            mixing[[r, s]] = mixing[[s, r]]
+            yield _recombined(point, mixing, layout)
+
+
+def _near_identity(rng: np.random.Generator, point: Factors, distance: float) -> Array:
+    terms = point[0].shape[1]
+    return np.eye(terms) + distance * normal(rng, (terms, terms), np.iscomplexobj(point[0]))
+
+
+def _recombined(point: Factors, mixing: Array, layout: Layout) -> Factors:
+    """With new vectors, for which the matrices make up as far as their ranks allow."""
     vectors, *lines = (part[0] for part in point)
-    blocks, terms = layout.blocks, len(vectors)
-    mixing = np.eye(terms) + MIXING * normal(rng, (terms, terms), np.iscomplexobj(vectors))
-    pair = rng.choice(terms, 2, replace=False)
-    if len(blocks[pair[0]]) != len(blocks[pair[1]]):  # each may have settled on the other's rank
-        mixing = np.eye(terms) + 0.1 * (mixing - np.eye(terms))
-        mixing[pair] = mixing[pair[::-1]]
     lengths = np.sqrt(squared_norms(vectors))[:, None]
     shares = np.linalg.pinv(mixing.T) @ (lengths * layout.dependency)
     moved = [np.empty_like(line) for line in lines]
-    for block, share in zip(blocks, shares, strict=True):
+    for block, share in zip(layout.blocks, shares, strict=True):
         parts = _leading([lines[0] * share[:, None], *lines[1:]], len(block))
         for line, part in zip(moved, parts, strict=True):
             line[block] = part
-    mixed = [mixing @ (vectors / (lengths + tiny(lengths))), *moved]
-    return share_term_scale(_signed([part[None] for part in mixed], layout), layout)
+    parts = [mixing @ unit_lines(vectors), *moved]
+    return share_term_scale(_signed([part[None] for part in parts], layout), layout)
 
 
 def _leading(lines: Sequence[Array], count: int) -> Sequence[Array]:

@@ -16,7 +16,16 @@ class NPLSModel(Model):
     Components lie along the last axis of every array that has them.
     """
 
-    array_fields = ("x_mean", "y_mean", "factors", "rotations", "x_loadings", "y_loadings", "noise")
+    array_fields = (
+        "x_mean",
+        "y_mean",
+        "factors",
+        "rotations",
+        "x_loadings",
+        "y_loadings",
+        "patterns",
+        "noise",
+    )
 
     x_mean: Array
     """Shaped like one sample."""
@@ -30,8 +39,10 @@ class NPLSModel(Model):
     """A centred sample is about these times its scores."""
     y_loadings: Array
     """The centred prediction is these times the scores."""
+    patterns: Array
+    """What fills missing entries: a centred sample is about these times scores of variance 1."""
     noise: Array
-    """The root mean square of X's residual. It damps the estimates of missing entries."""
+    """The root mean square of what the patterns leave. It damps the estimates of missing entries."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -29,8 +29,9 @@ class NPLS:
     Args:
         n_components: How many scores the responses are regressed on.
         shape: The shape of one sample, for flat 2-D input. One size may be -1.
-        tol: With missing entries, stop once their estimates move by less than this share.
-        max_iter: With missing entries, a limit on the number of fits.
+        tol: With missing entries, stop once their estimates move by less than this share of
+            the noise.
+        max_iter: With missing entries, a limit on each run of iterations that estimates them.
         backend, device: Where to compute; by default where X lies.
 
     Attributes:
@@ -46,7 +47,7 @@ class NPLS:
         n_components: int = 2,
         *,
         shape: Any = None,
-        tol: float = 1e-6,
+        tol: float = 1e-3,
         max_iter: int = 1000,
         backend: str | None = None,
         device: Any = None,

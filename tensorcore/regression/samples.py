@@ -9,8 +9,7 @@ import numpy as np
 
 from tensorcore_backends import Array, namespace, transfer
 
-from ..algebra.arrays import conj, dtype_name, epsilon
-from ..algebra.equations import damped
+from ..algebra.arrays import dtype_name
 from ..algebra.operands import as_array, cast, moved_to, on_host, working_dtype
 from ..data.intake import Source, read_source
 from ..decompositions.options import computing
@@ -62,34 +61,17 @@ class Table(NamedTuple):
         )
         return Table(values, None if observed is None or xp.all(observed == 1) else observed)
 
-    def estimate(self, loadings: Array, noise: float) -> Array:
-        """Scores of unit variance that fit the observed entries, shrunk as far as `noise` asks."""
-        assert self.observed is not None
-        count, scale = loadings.shape[1], np.abs(loadings).max() or 1.0
-        loadings = loadings / scale
-        pairs = (conj(loadings)[:, :, None] * loadings[:, None, :]).reshape(len(loadings), -1)
-        grams = Table(self.observed).times(pairs).reshape(-1, count, count)
-        ridge = (noise / scale) ** 2 + epsilon(self.values)
-        return np.linalg.solve(damped(grams, ridge), self.times(conj(loadings))[..., None] / scale)[
-            ..., 0
-        ]
-
-    def filled(self, scores: Array, loadings: Array) -> "Table":
-        """With the holes taken from scores · loadingsᵀ."""
-        assert self.observed is not None
-        return Table(
-            self.values + (1 - self.observed) * (self.placed(scores) @ self.placed(loadings.T))
-        )
-
 
 def read_samples(X: Any, shape: Any, *companions: Array) -> Source:
     """`X` checked, with samples of the given `shape`, in a type that also holds `companions`."""
     array = as_array("X", X)
-    if array.ndim < 2 or 0 in array.shape:
+    if array.ndim < 2:
         raise ValueError(
-            f"X must hold samples along axis 0 and have at least 2 modes, none empty; got shape "
-            f"{tuple(array.shape)}. Give a single sample an axis of length 1"
+            f"X must have at least 2 modes, with the samples first; got shape {tuple(array.shape)}. "
+            "Reshape your data: a single sample or variable needs an axis of length 1"
         )
+    if 0 in array.shape:
+        raise ValueError(f"X is empty: its shape is {tuple(array.shape)}")
     source = read_source(X)
     if any(working_dtype(other).startswith("complex") for other in companions):
         source = source._replace(dtype=np.promote_types(source.dtype, "complex64").name)

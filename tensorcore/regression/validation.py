@@ -36,11 +36,12 @@ def held_out_predictions(table: Table, y: Array, fold_of: Array, settings: Setti
 
 
 def _predictions(known: Table, y: Array, new: Table, settings: Settings) -> Iterator[Array]:
-    if known.observed is None and new.observed is None and not np.isnan(y).any():
+    fills_from_components = known.observed is None and new.observed is not None
+    if not (fills_from_components or np.isnan(y).any()):
         fit, _ = fit_components(known, y, settings)
         parts = fit.scores_of(new).T[:, :, None] * fit.y_loadings.T[:, None, :]
         yield from fit.y_mean + np.cumsum(parts, axis=0)
-    else:  # what fills the holes depends on the number of components, so the fits are not nested
+    else:  # the smaller fits are not parts of the largest
         for count in range(1, settings.count + 1):
             yield fit_components(known, y, settings._replace(count=count))[0].predict(new)
 
