@@ -6,8 +6,10 @@ copy where there is one, and then tries the neighbours of the best optima. Only 
 ends it early.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle, islice
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -20,7 +22,7 @@ from ..data.dense import Dense
 from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..solvers import ALS
-from ..solvers.block_term_problem import BlockTermProblem
+from ..solvers.block_term_problem import BlockTermProblem, as_cp
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
@@ -30,7 +32,10 @@ from .cp_guess import guess_for
 from .cp_holes import weighted_guesses
 from .cp_search import CPSearch
 from .job import Job
+from .rounds import Rounds, is_confirmed
 
+NEVER = sys.maxsize
+"""The number of agreeing starts that would end the search."""
 FEWEST_STARTS = 8
 """Run in each round even beyond the budget."""
 MOST_ROUNDS = 8
@@ -61,7 +66,7 @@ class _StandIn(NamedTuple):
 
 
 class BlockTermSearch(CPSearch):
-    """The search for a CP model, with starts and a verdict that suit block terms."""
+    """The search for a CP model, with starts and a plan that suit block terms."""
 
     def __init__(self, job: Job[Any], layout: Layout) -> None:
         super().__init__(job, layout.dependency.shape[1], layout.modes, None)
@@ -73,20 +78,23 @@ class BlockTermSearch(CPSearch):
         point = random_terms(self.job.rng, norms, data.shape, complex_, self.layout)
         return self.job.new_starts(point)
 
-    def _confirmed(self, endings: Sequence[Ending]) -> bool:
-        return ranked(endings)[0].objective <= self.job.resolution
+    def cp_factors(self, point: Factors) -> Factors:
+        return as_cp(point, self.layout.dependency)
 
     def plan(self, problem: BlockTermProblem) -> list[Ending]:
         guesses = self._guesses()
         if self.options.starts == 1:
             return self.finish_from_scratch(guesses[:1])
         site = self._stand_in(problem)
-        count = max(self.affordable_starts(site.problem.data), FEWEST_STARTS)
-        found = self.explore(site.problem, site.view, site.starts(guesses), count)
+        data = site.problem.data
+        count = max(self.affordable_starts(data), FEWEST_STARTS)
+        draw = partial(self.random_starts, data=data)
+        rounds = Rounds(ALS(), draw, self.parameters, self.together(data), confirmations=NEVER)
+        found = rounds.explore(self.job, site.problem, site.view, site.starts(guesses), count)
         endings = self._followed_up(site, found, ranked(found)[0])
         if self.options.starts is None and len(self.layout.blocks) > 1:
             endings = self._with_neighbours(site, endings, count)
-        return self.finish(self.job.shortlist(endings))
+        return self.polish(endings)
 
     def _guesses(self) -> list[Ending]:
         """Starts from unconstrained CP models, in which a term shows as collinear components."""
@@ -134,7 +142,7 @@ class BlockTermSearch(CPSearch):
         return [*self._run("close starts", _PatientALS(), site, close, finest=0), *distant]
 
     def _is_over(self, endings: Sequence[Ending]) -> bool:
-        return self._confirmed(endings) or not self.job.can_search
+        return is_confirmed(self.job, endings, NEVER) or not self.job.can_search
 
     def _run(
         self, name: str, solver: ALS, site: _StandIn, starts: Sequence[Ending], **precision: float

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import backend_of
 
-from ..algebra.arrays import is_complex
+from ..algebra.arrays import Factors, is_complex
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
@@ -124,9 +124,13 @@ class CPSearch:
         for position, ending in enumerate(ordered):
             if ending.objective > HAIR * ordered[0].objective:
                 break
-            if not hidden_components(self.data, ending.point, share=0.1).any():
+            if not hidden_components(self.data, self.cp_factors(ending.point), share=0.1).any():
                 return ordered[position:]
         return ordered
+
+    def cp_factors(self, point: Factors) -> Factors:
+        """The CP models that a point stands for."""
+        return point
 
     def finish_from_scratch(
         self, guesses: Sequence[Ending], solver: Solver | None = None

@@ -42,7 +42,7 @@ class NPLSModel(Model):
     patterns: Array
     """What fills missing entries: a centred sample is about these times scores of variance 1."""
     noise: Array
-    """The root mean square of what the patterns leave. It damps the estimates of missing entries."""
+    """The root mean square of what the patterns leave. It damps what fills missing entries."""
 
     @property
     def shape(self) -> tuple[int, ...]:

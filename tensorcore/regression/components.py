@@ -41,7 +41,7 @@ class Components(NamedTuple):
 class Settings(NamedTuple):
     shape: tuple[int, ...]
     """That of one sample."""
-    count: int
+    n_components: int
     tol: float
     max_iter: int
 

@@ -21,7 +21,7 @@ MOST_PATTERNS = 12
 
 
 class Patterns(NamedTuple):
-    """A centred sample is `loadings` times scores of unit variance, plus noise of the given size."""
+    """A centred sample is `loadings` times scores of unit variance, plus noise of that size."""
 
     loadings: Array
     noise: float
@@ -116,4 +116,4 @@ def _freedom(table: Table, count: int) -> int:
     samples, variables = table.values.shape[0] - 1, int(np.count_nonzero(counts))
     if count >= min(samples, variables):
         return 0
-    return int(counts.sum()) - variables - count * (samples + variables - count)
+    return int(counts.sum() - variables - count * (samples + variables - count))

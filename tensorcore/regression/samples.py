@@ -67,7 +67,7 @@ def read_samples(X: Any, shape: Any, *companions: Array) -> Source:
     array = as_array("X", X)
     if array.ndim < 2:
         raise ValueError(
-            f"X must have at least 2 modes, with the samples first; got shape {tuple(array.shape)}. "
+            f"X must have at least 2 modes, samples first; got shape {tuple(array.shape)}. "
             "Reshape your data: a single sample or variable needs an axis of length 1"
         )
     if 0 in array.shape:

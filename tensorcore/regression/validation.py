@@ -27,7 +27,7 @@ class CrossValidation:
 
 def held_out_predictions(table: Table, y: Array, fold_of: Array, settings: Settings) -> Array:
     """Components × samples × responses."""
-    predictions = np.empty((settings.count, *y.shape), np.result_type(table.mean(), y))
+    predictions = np.empty((settings.n_components, *y.shape), np.result_type(table.mean(), y))
     for fold in np.unique(fold_of):
         kept, held = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         each = _predictions(table.rows(kept), y[kept], table.rows(held), settings)
@@ -42,8 +42,8 @@ def _predictions(known: Table, y: Array, new: Table, settings: Settings) -> Iter
         parts = fit.scores_of(new).T[:, :, None] * fit.y_loadings.T[:, None, :]
         yield from fit.y_mean + np.cumsum(parts, axis=0)
     else:  # the smaller fits are not parts of the largest
-        for count in range(1, settings.count + 1):
-            yield fit_components(known, y, settings._replace(count=count))[0].predict(new)
+        for count in range(1, settings.n_components + 1):
+            yield fit_components(known, y, settings._replace(n_components=count))[0].predict(new)
 
 
 def assign_folds(samples: int, groups: Any, folds: Any) -> Array:
