@@ -14,7 +14,7 @@ from .peers import typical_start
 from .real_data import SHARED, available, chromatograms
 from .timing import Timing, race_table, timed
 
-LIMIT = 2.0
+LIMIT = 1.5
 """The seconds that a peer's start may take."""
 
 
@@ -71,9 +71,9 @@ def time_to(target, progress):
             errors, seconds = run(seed, count)
             if errors.min() <= target:
                 return Timing(seconds * (np.argmax(errors <= target) + 1) / len(errors))
-            if 1.3 * seconds > limit:
+            if seconds > limit:
                 break
-            count = int(count * min(5, limit / seconds))
+            count = int(count * min(5, 1.2 * limit / seconds)) + 1
         return Timing(seconds, reached=False)
 
     return typical_start(attempt, LIMIT)

@@ -83,6 +83,12 @@ def test_scores_of_mixed_signs_do_not_trap_the_fit(seed):
     assert_fits(slices := observed(truth), tc.parafac2(slices, 3), truth)
 
 
+def test_noise_does_not_choose_the_signs_of_orthogonal_profiles():
+    scores, profiles, loadings = planted()
+    truth = tc.Parafac2(scores, [np.linalg.qr(profile)[0] for profile in profiles], loadings)
+    assert similarity([tc.parafac2(observed(truth), 3).scores], [scores]) > 0.99
+
+
 def test_the_optimum_is_that_of_tensorly():
     from tensorly.decomposition import parafac2
 
@@ -101,8 +107,8 @@ def test_the_optimum_is_that_of_tensorly():
     ],
 )
 def test_exact_data_are_fitted_to_rounding(dtype, scale, bound):
-    slices = [(scale * x).astype(dtype) for x in planted(rank=2, dtype=dtype).full()]
-    model = tc.parafac2(slices, 2)
+    slices = [(scale * x).astype(dtype) for x in planted(dtype=dtype).full()]
+    model = tc.parafac2(slices, 3)
     assert model.scores.dtype == model.profiles[0].dtype == dtype
     assert error(slices, model) < bound
     assert model.report.relative_error < bound

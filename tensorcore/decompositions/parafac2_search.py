@@ -24,14 +24,14 @@ from ..solvers.parafac2_splitting import Split, SplitProblem
 from ..solvers.starts import normal
 from .job import Job
 from .parafac2_result import phases_of, point_near, with_signs
-from .parafac2_signs import through_complex, with_best_signs
+from .parafac2_signs import has_one_sign, through_complex, with_best_signs, without_chance_signs
 from .rounds import Rounds
 
 MOST_STARTS = 16
 CONSTRAINED_STARTS = 4
 PREPARING_STARTS, PREPARING_SWEEPS = 8, 200
 """The size of an unconstrained search that only finds starts for a constrained one."""
-COMPLEX_STARTS = 4
+COMPLEX_STARTS, COMPLEX_ROUNDS = 4, 4
 SIGN_ROUNDS = 8
 ROOM = 2**24
 """How many entries the arrays of concurrent starts may have."""
@@ -103,19 +103,26 @@ class Parafac2Search:
             endings = self._run_freely("als without the constraints", starts)
         if fixed == 1 or self.rank == 1:
             return ranked(endings)
-        best, *others = ranked(endings + self._search_mixed_signs(ranked(endings)))
-        return [self._with_better_signs(best), *others]
+        endings = self._with_mixed_signs(ranked(endings))
+        endings = ranked([self._with_better_signs(endings[0]), *endings])
+        plausible = without_chance_signs(endings, self.data, self.job.resolution)
+        # A start that had several tries keeps its best.
+        return ranked({ending.start: ending for ending in reversed(plausible)}.values())
 
-    def _search_mixed_signs(self, endings: Sequence[Ending]) -> list[Ending]:
-        """Second tries of the poorest starts, for data whose scores are not all positive."""
-        data = self.stand_in
-        if is_complex(data.template) or self._is_settled(endings[0]):
-            return []
+    def _with_mixed_signs(self, endings: list[Ending]) -> list[Ending]:
+        """Further tries of the poorest starts, until two agree or the best has no mixed signs."""
+        job, data = self.job, self.stand_in
         poorest = endings[1:][-min(COMPLEX_STARTS, self._together(data)) :]
-        starts = [Ending(ending.start, self._random_point(1, data)) for ending in poorest]
-        if not starts:
-            return []
-        return self._run_freely("als from complex fits", through_complex(self.job, data, starts))
+        for _ in range(COMPLEX_ROUNDS):
+            if is_complex(data.template) or not poorest or self._is_settled(endings[0]):
+                break
+            starts = [Ending(ending.start, self._random_point(1, data)) for ending in poorest]
+            tries = self._run_freely("als from complex fits", through_complex(job, data, starts))
+            endings = ranked(endings + tries)
+            hits = sum(agrees(ending, endings[0], job.resolution) for ending in tries)
+            if hits >= 2 or has_one_sign(without_chance_signs(endings, self.data, 0)[0]):
+                break
+        return endings
 
     def _is_settled(self, best: Ending) -> bool:
         return best.objective <= self.job.resolution or not self.job.can_search

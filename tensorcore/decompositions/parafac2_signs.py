@@ -1,5 +1,6 @@
 """Finding the signs of the scores. Most poor optima have a wrong one, which no descent changes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,11 +19,13 @@ from ..solvers import ALS
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.parafac2_problem import Parafac2Problem, factors_of
 from .job import Job
-from .parafac2_result import phases_of
+from .parafac2_result import phases_of, slice_phases
 
 EVERY_PATTERN_UP_TO = 5
 """The rank beyond which only one sign is changed at a time."""
 COMPLEX_SWEEPS = 100
+HAIR = 0.01
+"""The share of the objective that scores of mixed sign must always save."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,29 @@ def with_best_signs(
     tried = stack_points(endings)
     chosen = tried[0][best, :, slices].T[None], mixing, loadings, tried[3][best, slices][None]
     return chosen, bool(best.any())
+
+
+def without_chance_signs(ordered: list[Ending], data: Slices, resolution: float) -> list[Ending]:
+    """Without the leading endings that win by a hair, through scores of mixed sign.
+
+    The data say little of the signs where profiles hardly overlap, and noise then picks them. It
+    can save about twice its variance on each entry of each slice's cross-product.
+    """
+    _, rank, slices = ordered[0].point[0].shape
+    chance = min(slices * rank * (rank - 1) / math.prod(data.shape), 5 * HAIR)
+    tolerated = (1 + HAIR + chance) * ordered[0].objective + resolution
+    for position, ending in enumerate(ordered):
+        if ending.objective <= tolerated and has_one_sign(ending):
+            return ordered[position:]
+    return ordered
+
+
+def has_one_sign(ending: Ending) -> bool:
+    """Whether each component's scores agree in sign, but for small ones, once the slices do."""
+    scores = ending.point[0][0]
+    lines = unit_lines(scores * slice_phases(scores, scores).conj())
+    lines = lines * phases_of(lines.sum(axis=1, keepdims=True)).conj()
+    return bool(np.sum(np.minimum(lines.real, 0) ** 2) < 1e-3)
 
 
 def through_complex(job: Job[Any], data: Slices, starts: Sequence[Ending]) -> list[Ending]:
