@@ -143,7 +143,7 @@ def test_version_and_help(run):
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("", 2, "{demo,cpd,tucker,backends"),
+        ("", 2, "{demo,cpd,tucker,parafac2,backends"),
         ("fit X.npy", 2, "invalid choice"),
         ("cpd X.npy", 2, "--rank"),
         ("cpd X.npy --rank two", 2, "'two'"),
