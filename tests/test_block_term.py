@@ -37,12 +37,10 @@ def by_hand():
     return tc.BlockTerm(np.array([3.0, 2.0, 1.0]), factors, (1, 2), labels=labels)
 
 
-def test_terms_of_unequal_rank_are_recovered_in_their_order(place):
-    dtype = "complex64"
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_terms_of_unequal_rank_are_recovered_in_their_order(dtype):
     tensor, factors = planted((1, 3, 2), dtype=dtype)
-    model = tc.block_term(place.put(tensor), (1, 3, 2))
-    assert place.holds(model.vectors)
-    assert place.holds(model.full())
+    model = tc.block_term(tensor, (1, 3, 2))
     assert host(model.full()).dtype == dtype
     assert true_error(tensor, model) < 1000 * np.finfo(dtype).eps
     assert_allclose(np.diagonal(cosines(model.vectors, factors[0])), 1, atol=1e-5)
@@ -79,9 +77,10 @@ def test_a_plain_call_fits_as_well_as_a_start_at_the_truth(ranks, shape):
 def test_missing_entries_are_completed_under_constraints(place):
     whole, _ = planted((2, 1), positive=True)
     tensor = np.where(np.random.default_rng(1).random(whole.shape) < 0.4, np.nan, whole)
-    model = tc.block_term(tensor, (2, 1), constraints={0: "nonnegative"}, starts=1, **place.options)
-    assert_allclose(model.full(), whole, atol=1e-8)
-    assert model.vectors.min() >= 0
+    model = tc.block_term(place.put(tensor), (2, 1), constraints={0: "nonnegative"})
+    assert all(map(place.holds, (model.vectors, model.matrices(), model.full())))
+    assert_allclose(host(model.full()), whole, atol=1e-8)
+    assert host(model.vectors).min() >= 0
 
 
 def test_the_report_is_true_under_weights():
