@@ -31,8 +31,8 @@ DRAWN, KEPT = 4, 2
 FIRST_SWEEPS = 6
 AGREEING = 5
 """The search ends once so many starts have found the best optimum; two, if it leaves only noise."""
-SIGNIFICANT = 3.5
-"""In standard deviations, a correlation that noise does not explain."""
+FALSE_ALARMS = 0.1
+"""A bound on the chance that noise alone looks like a misplaced profile in some sample."""
 DETECTABLE = 5
 """In standard deviations of the noise, the size from which a sample has a component."""
 NEGLIGIBLE = 1e-9
@@ -96,7 +96,8 @@ class ShiftSearch:
         residual = on_host(self.leaping.leftover(point))[0]
         products = (residual[..., 1:] * residual[..., :-1].conj()).real
         scatter = np.sqrt(np.sum(products**2, axis=-1))
-        return bool(np.all(abs(products.sum(axis=-1)) <= SIGNIFICANT * scatter))
+        significant = math.sqrt(2 * math.log(2 * scatter.size / FALSE_ALARMS))
+        return bool(np.all(abs(products.sum(axis=-1)) <= significant * scatter))
 
     def _parked(self, ending: Ending) -> Ending:
         """With the components that a sample lacks at the mean place of those in the others.
