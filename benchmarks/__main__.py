@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from . import algebraic, complete, incomplete, network
+from . import algebraic, complete, coupled, incomplete, network, parafac2
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 
@@ -45,6 +45,8 @@ TABLES = {
     "nonnegative": incomplete.nonnegative,
     "fluorescence": incomplete.fluorescence,
     "constraints": incomplete.other_constraints,
+    "parafac2": parafac2.tables,
+    "coupled": coupled.tables,
     "algebraic": algebraic.tables,
 }
 

@@ -1,5 +1,7 @@
 """Constraints in whole CP fits."""
 
+import warnings
+
 import numpy as np
 import pytest
 from constraint_problems import bump, clip_negatives, penalty, satisfies
@@ -146,3 +148,13 @@ def test_fits_agree_across_backends(place):
     expected = tc.cpd(tensor, RANK, constraints=constraints, starts=1)
     found = tc.cpd(tensor, RANK, constraints=constraints, starts=1, **place.options)
     np.testing.assert_allclose(host(found.full()), expected.full(), atol=1e-4)
+
+
+@pytest.mark.parametrize("constraints", [{0: "exponential"}, "orthogonal"])
+def test_a_constraint_far_from_the_free_fit_is_searched_for(constraints):
+    rng = np.random.default_rng(0)
+    tensor = tc.CP(None, [rng.random((rows, 2)) for rows in (6, 8, 7)]).full()
+    with warnings.catch_warnings(action="ignore"):
+        default, many = (tc.cpd(tensor, 2, constraints=constraints, starts=n) for n in ("auto", 8))
+    assert len(default.report.starts) > 1
+    assert default.report.objective <= 1.01 * many.report.objective

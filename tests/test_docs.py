@@ -66,5 +66,6 @@ def test_the_table_of_combinations(call, column, claim):
         with pytest.raises(ValueError, match=r"not supported|cannot take"):
             fit(X, 2)
     else:
-        model = fit(np.stack([X, X]), 2)[1] if name.endswith("batch") else fit(X, 2)
+        rank = (1, 1) if name == "block_term" else 2
+        model = fit(np.stack([X, X]), rank)[1] if name.endswith("batch") else fit(X, rank)
         assert true_error(truth, model) < 1e-6

@@ -9,6 +9,7 @@ from tensorcore_backends import Array
 from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
+from ..constraints.rule import Free
 from .starts import balance, normal
 
 
@@ -40,13 +41,17 @@ def random_point(
     complex_: bool,
     modes: Sequence[BoundMode],
 ) -> Factors:
-    """One model for each of the given squared norms, positive in the modes that fix signs."""
+    """One model for each of the given squared norms, positive in the modes that must be."""
     drawn = (normal(rng, (len(norms), rank, rows), complex_) for rows in shape)
     signed = zip(drawn, modes, strict=True)
-    factors = tuple(np.abs(f).astype(f.dtype) if m.traits.fixes_sign else f for f, m in signed)
+    factors = tuple(np.abs(f).astype(f.dtype) if _wants_positive(m) else f for f, m in signed)
     present = product([gram(factor) for factor in factors]).real.sum(axis=(1, 2))
     scale = (norms / present)[:, None, None] ** (0.5 / len(factors))
     return share_scale(balance(tuple(factor * scale for factor in factors)), modes)
+
+
+def _wants_positive(mode: BoundMode) -> bool:
+    return mode.terms.lower >= 0 or (mode.traits.fixes_sign and mode.traits.pins_scale)
 
 
 def share_scale(factors: Factors, modes: Sequence[BoundMode]) -> Factors:
@@ -82,7 +87,7 @@ def pinned_scale(lines: Array, mode: BoundMode) -> Array:
 
 
 def _cosines(factor: Array, mode: BoundMode) -> Array:
-    if not (mode.traits.fixes_sign or mode.traits.by_position):
+    if isinstance(mode.rule, Free):
         return np.ones(factor.shape[:2])
     lines = unit_lines(factor)
     return np.vecdot(lines, unit_lines(project(lines, mode))).real
