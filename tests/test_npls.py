@@ -124,6 +124,38 @@ def test_unconverged_estimates_warn():
         tc.NPLS(max_iter=2).fit(with_holes(X), y)
 
 
+def test_a_tolerance_of_zero_does_not_warn():
+    X, y = problem()
+    assert not tc.NPLS(2, tol=0, max_iter=3).fit(with_holes(X), y).model_.report.converged
+
+
+@pytest.mark.parametrize("mode", range(3))
+def test_a_wholly_missing_slice_is_named(mode):
+    X, y = problem()
+    np.moveaxis(X, mode, 0)[4] = np.nan
+    with pytest.warns(UserWarning, match=f"mode {mode} of X, slice 4 has"):
+        tc.NPLS(2).fit(X, y)
+
+
+@pytest.mark.parametrize("share", [0, 0.2])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_the_report_measures_the_part_of_x_that_is_explained(share, dtype):
+    X, y = problem(dtype=dtype)
+    X = with_holes(X, share)
+    model = tc.NPLS(2).fit(X, y).model_
+    loss = np.nansum(np.abs(X - model.full()) ** 2)
+    assert_allclose(model.report.objective, loss)
+    assert_allclose(model.report.explained, 1 - loss / np.nansum(np.abs(X) ** 2))
+    assert model.report.converged
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_score_does_not_depend_on_the_unit_of_y(scale):
+    X, y = problem()
+    expected = tc.NPLS(1).fit(X, y).score(X, y)
+    assert_allclose(tc.NPLS(1).fit(X, y * scale).score(X, y * scale), expected)
+
+
 def test_components_beyond_the_rank_are_zero():
     X, y = problem(noise=0)
     fit = tc.NPLS(6).fit(X, y)

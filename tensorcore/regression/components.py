@@ -15,7 +15,7 @@ from tensorcore_backends import Array
 from ..algebra.arrays import adjoint, dtype_name, epsilon, outer_lines
 from ..algebra.subspace import leading_phases
 from ..decompositions.cpd import cpd
-from .holes import Patterns, complete
+from .holes import Completion, Patterns, complete
 from .samples import Table
 
 
@@ -37,6 +37,12 @@ class Components(NamedTuple):
     def predict(self, table: Table) -> Array:
         return self.y_mean + self.scores_of(table) @ self.y_loadings.T
 
+    def residual(self, table: Table) -> Table:
+        """What the scores leave of the observed entries of the training samples."""
+        explained = table.placed(self.scores) @ table.placed(self.x_loadings.T)
+        left = table.less(self.x_mean).values - explained
+        return Table(left if table.observed is None else left * table.observed)
+
 
 class Settings(NamedTuple):
     shape: tuple[int, ...]
@@ -46,13 +52,14 @@ class Settings(NamedTuple):
     max_iter: int
 
 
-def fit_components(table: Table, y: Array, settings: Settings) -> tuple[Components, int]:
-    """The regression of samples × responses `y` on `table`, and the iterations on its holes."""
+def fit_components(table: Table, y: Array, settings: Settings) -> tuple[Components, Completion]:
+    """The regression of samples × responses `y` on `table`, and how its holes were filled."""
     seen = table.counts() > 0
     if not seen.any() or np.isnan(y).all(axis=0).any():
         raise ValueError("X and each response in y need an observed entry, but all are NaN")
     shape, count, tol, max_iter = settings
-    x_mean, centred, patterns, iterations, _ = complete(table, tol, max_iter)
+    completion = complete(table, tol, max_iter)
+    x_mean, centred, patterns, *_ = completion
     units, rotations, lengths, weights = _extract(centred, y, shape, count, seen)
     y_mean, y_loadings = _regress(units, y)
     fit = Components(
@@ -65,7 +72,7 @@ def fit_components(table: Table, y: Array, settings: Settings) -> tuple[Componen
         y_loadings.T / lengths,
         patterns or Patterns.of(table, centred, units),
     )
-    return fit, iterations
+    return fit, completion
 
 
 def _extract(

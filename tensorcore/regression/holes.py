@@ -76,7 +76,7 @@ def complete(table: Table, tol: float, max_iter: int) -> Completion:
         best, lowest = found, error
         if noise <= _rounding(table) * size or _freedom(table, count + 1) <= 0:
             break
-    if not best.converged:
+    if not best.converged and tol > 0:
         warn(
             f"the estimates of missing entries had not converged after {max_iter} iterations; "
             "raise max_iter or tol",

@@ -13,11 +13,20 @@ from tensorcore_backends import Array
 from ..algebra.operands import as_array, on_host
 from ..data.intake import Source
 from ..decompositions.delivery import deliver
+from ..decompositions.reporting import make_report
 from ..errors import check_integer, check_nonnegative
 from ..models import NPLSModel
+from ..solvers.monitor import Monitor
 from .components import Settings, fit_components
 from .prediction import build_model, predict, transform
-from .samples import Table, as_table, check_counts, read_responses, read_samples
+from .samples import (
+    Table,
+    as_table,
+    check_counts,
+    read_responses,
+    read_samples,
+    warn_of_empty_slices,
+)
 from .validation import CrossValidation, assign_folds, held_out_predictions
 
 
@@ -61,9 +70,15 @@ class NPLS:
         source, responses = self._read(X, y)
         settings = self._settings(source, len(responses))
         with as_table(source, self.backend, self.device) as table:
-            fit, self.n_iter_ = fit_components(table, _as_matrix(responses), settings)
-            self.model_ = build_model(source, fit, responses.shape[1:])
-        self.n_features_in_ = prod(settings.shape)
+            warn_of_empty_slices(source, table)
+            size = table.norm() or 1.0
+            monitor = Monitor("NPLS", unit=size)
+            with monitor.stage("components, one after another", table.values):
+                fit, filling = fit_components(table, _as_matrix(responses), settings)
+            loss = (fit.residual(table).norm() / size) ** 2
+            report = make_report(monitor, loss, loss, filling.converged, (), [loss])
+            self.model_ = build_model(source, fit, responses.shape[1:], report)
+        self.n_features_in_, self.n_iter_ = prod(settings.shape), filling.iterations
         return self
 
     def predict(self, X: Any) -> Array:
@@ -85,6 +100,8 @@ class NPLS:
         given = 1.0 if sample_weight is None else on_host(as_array("sample_weight", sample_weight))
         weights = ~np.isnan(truth) * np.reshape(given, (-1, 1))
         truth = np.nan_to_num(truth)
+        peaks = np.where(truth.any(axis=0), np.abs(truth).max(axis=0), 1)
+        truth, predicted = truth / peaks, predicted / peaks
         errors, spreads = (
             np.average(np.abs(truth - guess) ** 2, axis=0, weights=weights)
             for guess in (predicted, np.average(truth, axis=0, weights=weights))
@@ -104,6 +121,7 @@ class NPLS:
         fold_of = assign_folds(len(responses), groups, folds)
         settings = self._settings(source, len(responses) - np.bincount(fold_of).max())
         with as_table(source, self.backend, self.device) as table:
+            warn_of_empty_slices(source, table)
             found = held_out_predictions(table, _as_matrix(responses), fold_of, settings)
             found = found.reshape(len(found), *responses.shape)
             errors = (found - responses)[:, ~np.isnan(responses)]

@@ -11,13 +11,15 @@ from ..algebra.operands import as_array, is_labelled, on_host
 from ..data.intake import Source
 from ..decompositions.delivery import deliver
 from ..decompositions.transform import like_the_model
-from ..models import NPLSModel
+from ..models import NPLSModel, Report
 from .components import Components
 from .holes import Patterns
 from .samples import as_table, read_samples
 
 
-def build_model(source: Source, fit: Components, responses: tuple[int, ...]) -> NPLSModel:
+def build_model(
+    source: Source, fit: Components, responses: tuple[int, ...], report: Report
+) -> NPLSModel:
     """`responses` is the shape of one sample's."""
     sample = source.shape[1:]
     arrays = {
@@ -31,7 +33,7 @@ def build_model(source: Source, fit: Components, responses: tuple[int, ...]) -> 
     }
     placed = {name: deliver(source, array) for name, array in arrays.items()}
     noise = deliver(source, np.array(fit.patterns.noise), real=True)
-    return NPLSModel(**placed, noise=noise, labels=source.labels)
+    return NPLSModel(**placed, noise=noise, report=report, labels=source.labels)
 
 
 def predict(model: NPLSModel, X: Any, backend: str | None = None, device: Any = None) -> Array:

@@ -13,6 +13,7 @@ from ..algebra.arrays import dtype_name
 from ..algebra.operands import as_array, cast, moved_to, on_host, working_dtype
 from ..data.intake import Source, read_source
 from ..decompositions.options import computing
+from ..errors import warn
 
 
 class Table(NamedTuple):
@@ -107,6 +108,27 @@ def as_table(source: Source, backend: str | None = None, device: Any = None) -> 
         if xp.any(xp.isinf(values) & observed):
             raise ValueError("X holds an infinity; set such entries to NaN to omit them")
         yield Table(xp.where(observed, values, 0.0), xp.astype(observed, values.dtype))
+
+
+def warn_of_empty_slices(source: Source, table: Table) -> None:
+    if table.observed is None:
+        return
+    samples = on_host(namespace(table.observed).any(table.observed != 0, axis=1))
+    variables = table.counts().reshape(source.shape[1:]) > 0
+    if not samples.any():
+        return  # the fit refuses such data
+    axes = range(variables.ndim)
+    slices = (variables.any(axis=tuple(a for a in axes if a != axis)) for axis in axes)
+    for mode, seen in enumerate((samples, *slices)):
+        if empty := np.flatnonzero(~seen).tolist():
+            listed = ", ".join(map(str, empty[:10])) + (", …" if len(empty) > 10 else "")
+            which = f"slices {listed} have" if len(empty) > 1 else f"slice {listed} has"
+            name = f" ({list(source.labels)[mode]})" if source.labels else ""
+            outcome = "coefficients there are 0" if mode else "the mean sample stands in"
+            warn(
+                f"in mode {mode}{name} of X, {which} no observed entry: wholly missing, "
+                f"so {outcome}"
+            )
 
 
 def read_responses(y: Any) -> Array:
