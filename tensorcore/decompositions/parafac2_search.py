@@ -13,6 +13,7 @@ from ..algebra.arrays import Factors, is_complex, unit_lines
 from ..algebra.operands import on_host
 from ..algebra.subspace import exact_lines
 from ..constraints.binding import BoundMode
+from ..constraints.rule import Free
 from ..data.slices import Reduction, Slices
 from ..models import Parafac2
 from ..solvers import ALS
@@ -184,7 +185,8 @@ class Parafac2Search:
         point, (scores_mode, profile_mode, loadings_mode) = on_host(free.point), self.modes
         if point[3].any():
             point = point_near(with_signs(factors_of(point), self._unsigned(*self.modes)))
-        [mixing_mode] = self._unsigned(profile_mode)
+        # The profiles' constraints say nothing about the small matrix that mixes them.
+        mixing_mode = replace(*self._unsigned(profile_mode), rule=Free())
         (scores, *rest), _ = align(point[:3], (scores_mode, mixing_mode, loadings_mode))
         point = (np.abs(scores) if scores_mode.terms.lower >= 0 else scores, *rest, point[3])
         if isinstance(self.job.problem, SplitProblem):
