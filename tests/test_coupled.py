@@ -183,6 +183,15 @@ def test_sparsity_tells_shared_from_unshared(weights, noise, positive, sparsity,
     assert_standard(model, datasets)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_spare_component_does_not_split_what_only_the_matrix_holds(seed):
+    rng = np.random.default_rng(seed)
+    A, B, C, V = (unit(rng.standard_normal((rows, 3))) for rows in (30, 20, 15, 25))
+    exact = outer_sum([A, B, C], np.array([1, 0, 1])), A * [1, 1, 0] @ V.T
+    datasets = [part + 0.004 * rng.standard_normal(part.shape) for part in exact]
+    assert tc.coupled(datasets, 4, sparsity=1e-3).holds.sum(axis=1).tolist() == [2, 2]
+
+
 def test_sparsity_adds_the_weights_to_the_objective():
     datasets, _ = plant()
     model = tc.coupled(datasets, 3, sparsity=0.3, noise=[1, 0.5])

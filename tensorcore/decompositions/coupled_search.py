@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorcore_backends import Array
+
+from ..algebra.arrays import gram, product, unit_lines
 from ..constraints.rule import Free
 from ..models import Coupled
 from ..solvers import ALS
@@ -12,7 +15,7 @@ from ..solvers.coupled_problem import CoupledProblem, WeightRule
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
 from .coupled_guess import informed_point, lone_search
-from .coupled_points import own_losses, part_of, parts_at, point_of, random_points
+from .coupled_points import Part, own_losses, part_of, parts_at, point_of, random_points
 from .coupled_setup import Layout
 from .cp_plans import FEWEST_STARTS
 from .job import HIDDEN, Job
@@ -20,6 +23,8 @@ from .rounds import Rounds
 
 FIRM, GENTLE = 0.1, 0.003
 """Sparsity penalties on the way to the caller's, as shares of a typical component's size."""
+ALIKE = 0.3
+"""The congruence from which a term may be a piece of a larger one."""
 
 
 class CoupledSearch:
@@ -145,12 +150,21 @@ class CoupledSearch:
             if problem.weight_rules[n].box.l1 is None:
                 continue
             # The largest rank-one term in noise has about the size σ·Σ√rows.
-            sigma = np.sqrt(losses[n][0] / np.prod(form.shape)) / form.mean_weight
-            noise, sizes = sigma * np.sqrt(form.shape).sum(), parts[n].sizes[0]
+            sizes, entries = parts[n].sizes[0], np.prod(form.shape)
+            freedom = max(entries - np.count_nonzero(sizes) * sum(form.shape), entries / 2)
+            noise = np.sqrt(losses[n][0] / freedom) / form.mean_weight * np.sqrt(form.shape).sum()
+            weak = (sizes <= max(noise, FIRM * self._typical_size(n))) | _pieces(parts[n])
             gain = problem.data.precisions[n] * form.mean_weight * noise**2
             for component in np.argsort(sizes).tolist():
-                if 0 < sizes[component] <= max(noise, FIRM * self._typical_size(n)):
+                if sizes[component] > 0 and weak[component]:
                     yield n, component, sizes[component] <= noise, gain
+
+
+def _pieces(part: Part) -> Array:
+    """Which terms resemble a larger one: splitting a term in two adds nothing to the penalty."""
+    sizes = part.sizes[0]
+    congruences = np.abs(product([gram(unit_lines(factor[0])) for factor in part.factors]))
+    return ((congruences > ALIKE) & (sizes[:, None] < sizes)).any(axis=1)
 
 
 def _with_l1(problem: CoupledProblem, strengths: Sequence[float]) -> CoupledProblem:
