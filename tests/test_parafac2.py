@@ -332,3 +332,14 @@ def test_the_etch_batches_fit_with_the_short_one(shared_data):
     assert model.profiles[5].shape == (3, 4)
     assert model.report.relative_error == pytest.approx(error(batches, model), rel=1e-3)
     assert model.report.relative_error < 0.0125
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_short_slice_does_not_spoil_a_nonnegative_fit(seed):
+    rng = np.random.default_rng(seed)
+    spectra, times = rng.random((7, 3)), np.arange(50)[:, None] - np.array([15, 23, 31])
+    peaks = (np.exp(-0.5 * ((times - rng.uniform(-4, 4)) / 3) ** 2) for _ in range(8))
+    runs = [(peak * (rng.random(3) + 0.3)) @ spectra.T for peak in peaks]
+    runs = [run + 0.003 * rng.standard_normal(run.shape) for run in runs]
+    model = tc.parafac2([*runs, runs[0][20:22]], 3, constraints="nonnegative")
+    assert model.report.relative_error < 0.01

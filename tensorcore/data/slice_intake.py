@@ -21,8 +21,12 @@ class Ragged(NamedTuple):
     lengths: tuple[int, ...]
 
     def spans(self, rank: int) -> Array:
-        """How many rows each slice's profiles have during a fit."""
-        return np.maximum(self.lengths, rank)
+        """How many rows each slice's profiles have during a fit.
+
+        One shorter than the rank gets as many unobserved rows as any cross-product could need.
+        """
+        lengths = np.array(self.lengths)
+        return np.where(lengths < rank, np.minimum(lengths + rank, self.source.shape[1]), lengths)
 
 
 def read_slices(slices: Any, dtype: Any = None, least_rows: int = 1) -> Ragged:

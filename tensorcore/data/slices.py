@@ -19,7 +19,7 @@ class Slices:
     values: Array
     """(slices, rows, columns), zero in the padding and where missing."""
     missing: Array | None
-    """Booleans that broadcast to the values. A slice shorter than the rank is made up to it with
+    """Booleans that broadcast to the values. A slice shorter than the rank is lengthened by
     missing rows, since its profiles could not have the common cross-product otherwise."""
     norm_squared: float
 

@@ -33,7 +33,7 @@ FEWEST_STARTS = 3
 
 def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
     data, options = search.data, search.options
-    if options.init == "random" and (search.chosen or options.starts == 1):
+    if options.init == "random" and (search.chosen or options.tol == 0):
         return search.finish_from_scratch([])
     if isinstance(data, Weighted):
         return _weighted(search, data, problem)

@@ -195,6 +195,9 @@ class Parafac2Search:
 
     def _split(self, point: Factors) -> Factors:
         scores, profiles, loadings = factors_of(point)
+        if self.data.missing is not None and profiles.any():
+            scores, profiles = self._with_short_slices_spread(scores, profiles)
+            point = point_near((scores, profiles, loadings))
         if self.modes[1].traits.fixes_sign and profiles.any():
             signs = phases_of(np.sum(profiles**3, axis=3, keepdims=True))
             profiles = profiles * signs
@@ -202,6 +205,24 @@ class Parafac2Search:
                 scores = scores * signs[..., 0].mT
             point = point_near((scores, profiles, loadings))
         return tuple(Split.at(point, profiles))
+
+    def _with_short_slices_spread(self, scores: Array, profiles: Array) -> tuple[Array, Array]:
+        """For slices shorter than the rank, typical scores, and profiles in the added rows.
+
+        Their free fit is arbitrary, and would pull the cross-product away from the others'.
+        """
+        values = self.data.values
+        lengths = on_host(namespace(values).any(values != 0, axis=2)).sum(axis=1)
+        short = np.flatnonzero(lengths < self.rank)
+        if len(short) in (0, len(lengths)):
+            return scores, profiles
+        scores, profiles = scores.copy(), profiles.copy()
+        typical = np.median(np.abs(np.delete(scores, short, axis=2)), axis=2)
+        sizes = np.linalg.norm(profiles[0, lengths.argmax()], axis=1)
+        for k in short:
+            scores[..., k] = typical
+            profiles[0, k] = sizes[:, None] * np.eye(self.rank, profiles.shape[3], lengths[k])
+        return scores, profiles
 
     @staticmethod
     def _unsigned(*modes: BoundMode) -> list[BoundMode]:
