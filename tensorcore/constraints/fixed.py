@@ -26,7 +26,6 @@ class Fixed(Structure):
             fixes_sign=True,
             by_position=True,
             fixes_order=True,
-            frozen=True,
             pins_scale=True,
         )
 

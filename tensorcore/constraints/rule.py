@@ -81,8 +81,6 @@ class Traits(NamedTuple):
     """The constraint differs from column to column."""
     fixes_order: bool = False
     """The caller knows the components by position, so they are not sorted."""
-    frozen: bool = False
-    """The factor never changes."""
     convex: bool = True
     """The feasible set is convex."""
     measurable: bool = True

@@ -107,6 +107,8 @@ class CPSearch:
         """Run the guesses, which are in the terms of `problem`, and random starts."""
         draw = partial(self.random_starts, data=problem.data)
         rounds = Rounds(self.chosen or ALS(), draw, self.parameters, self.together(problem.data))
+        if not all(mode.traits.convex for mode in self.modes):  # such sets add optima of their own
+            rounds = rounds._replace(confirmations=2 * rounds.confirmations)
         return rounds.explore(self.job, problem, view, guesses, wanted)
 
     def finish(self, starts: Sequence[Ending], solver: Solver | None = None) -> list[Ending]:
