@@ -137,10 +137,18 @@ def _by_gram(tensor: Stored, mode: int, count: int) -> tuple[Array, Array]:
     if _shorter_side(tensor, mode) < tensor.shape[mode]:
         lines = exact_lines(tensor.unfolding(mode), count)
         return lines, _energies(tensor, mode, lines)
-    blocks = tensor.unfolding_blocks(mode, block_count(prod(tensor.shape) // 4))
-    gram = sum(matmul(block, adjoint(block)) for block in blocks)
+    gram = _mode_gram(tensor, mode)
     lines = strongest(gram, count)
     return lines, real(backend_of(lines).inner(lines, lines @ conj(gram)))
+
+
+def _mode_gram(tensor: Stored, mode: int) -> Array:
+    """In blocks, where the unfolding or its conjugate would be a copy."""
+    if is_complex(tensor.values) or mode not in (tensor.axes[0], tensor.axes[-1]):
+        blocks = tensor.unfolding_blocks(mode, block_count(prod(tensor.shape) // 4))
+        return sum(matmul(block, adjoint(block)) for block in blocks)
+    matrix, rows = tensor.operand(mode), tensor.shape[mode]
+    return namespace(matrix).reshape(matmul(matrix, matrix.mT), (-1, rows, rows))
 
 
 def _by_svd(tensor: Stored, mode: int, count: int) -> tuple[Array, Array]:
