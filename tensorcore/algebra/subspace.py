@@ -66,5 +66,9 @@ def leading_phases(lines: Array) -> Array:
     """The sign, or phase, of the largest entry of each NumPy line; of near equals, the first."""
     sizes = np.abs(lines)
     leading = (sizes >= (1 - 1e-12) * sizes.max(axis=-1, keepdims=True)).argmax(-1, keepdims=True)
-    entries = np.take_along_axis(lines, leading, axis=-1)
-    return np.where(entries == 0, 1, np.sign(entries))
+    return phases_of(np.take_along_axis(lines, leading, axis=-1))
+
+
+def phases_of(values: Array) -> Array:
+    """The sign, or phase, of each NumPy value; 1 for zero."""
+    return np.where(values == 0, 1, np.sign(values))

@@ -14,7 +14,7 @@ from ..data.intake import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Report
 from ..solvers import driver
-from ..solvers.driver import Snapshot, View, take_members
+from ..solvers.driver import HIDDEN, Snapshot, View, take_members
 from ..solvers.monitor import Monitor
 from ..solvers.outcome import SAME_OPTIMUM, Ending
 from ..solvers.referee import Stopping, resolution
@@ -90,9 +90,9 @@ class BatchJob:
     def _prepare(
         self, name: str, solver: Solver, problem: Problem, starts: Sequence[Ending], limit: float
     ) -> list[Ending]:
-        stopping, view = Stopping(int(limit), 0.0), View(visible=False)
+        stopping = Stopping(int(limit), 0.0)
         with self.monitor.stage(name, problem.data.template):
-            return driver.run(solver, problem, starts, stopping, self.monitor, view, self._watch)
+            return driver.run(solver, problem, starts, stopping, self.monitor, HIDDEN, self._watch)
 
     def _keep(self, ending: Ending, slack: float) -> None:
         number, best = ending.start, self.best[ending.start]

@@ -24,7 +24,7 @@ from ..data.weighted import Weighted
 from ..solvers import ALS
 from ..solvers.block_term_problem import BlockTermProblem, as_cp
 from ..solvers.cp_problem import CPProblem
-from ..solvers.driver import View
+from ..solvers.driver import HIDDEN, View
 from ..solvers.outcome import Ending, agrees, ranked
 from .block_term_result import Layout
 from .block_term_starts import grouped, mixed, random_terms, swapped
@@ -113,7 +113,7 @@ class BlockTermSearch(CPSearch):
         if small is None:
             return _StandIn(self.nearby(cast(CPProblem, problem)))
         if not all(isinstance(rule, Free) for rule in problem.rules):
-            return _StandIn(on_host(problem._replace(data=small, exact=False)), View(visible=False))
+            return _StandIn(on_host(problem._replace(data=small, exact=False)), HIDDEN)
         on_the_core = on_host(problem._replace(data=small.core, exact=False))
         return _StandIn(on_the_core, View(small.discarded, small.expand_all), small.project_all)
 

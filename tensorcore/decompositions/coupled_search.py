@@ -12,13 +12,13 @@ from ..constraints.rule import Free
 from ..models import Coupled
 from ..solvers import ALS
 from ..solvers.coupled_problem import CoupledProblem, WeightRule
-from ..solvers.driver import View
+from ..solvers.driver import HIDDEN, View
 from ..solvers.outcome import Ending, agrees, ranked
 from .coupled_guess import informed_point, lone_search
 from .coupled_points import Part, own_losses, part_of, parts_at, point_of, random_points
 from .coupled_setup import Layout
 from .cp_plans import FEWEST_STARTS
-from .job import HIDDEN, Job
+from .job import Job
 from .rounds import Rounds
 
 FIRM, GENTLE = 0.1, 0.003

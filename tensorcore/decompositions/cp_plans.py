@@ -17,7 +17,7 @@ from ..solvers import ALS, GaussNewton
 from ..solvers.alignment import align
 from ..solvers.compression import SMALL
 from ..solvers.cp_problem import CPProblem
-from ..solvers.driver import View
+from ..solvers.driver import HIDDEN, View
 from ..solvers.outcome import Ending, ranked
 from .cp_guess import Guess, guess, singular_terms
 from .cp_holes import weighted_guesses
@@ -121,7 +121,7 @@ def _through(
     """Explore with factors of full length, whose products pass through the core."""
     stand_in = on_host(problem._replace(data=small, exact=False))
     run = search.explore if wanted == 1 else partial(_explore, search)
-    return run(stand_in, View(visible=False), guesses, wanted)
+    return run(stand_in, HIDDEN, guesses, wanted)
 
 
 def _on_the_data(

@@ -11,7 +11,7 @@ from ..data.intake import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
 from ..solvers import driver
-from ..solvers.driver import Snapshot, View
+from ..solvers.driver import HIDDEN, Snapshot, View
 from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, distinct
 from ..solvers.referee import Stopping, resolution
@@ -25,7 +25,6 @@ ALTERNATIVES = 3
 """How many poorer optima are refined and kept."""
 ROUGH = 1e-6
 """The tolerance that suffices to tell starts apart."""
-HIDDEN = View(visible=False)
 
 
 class _Stopped(Exception):

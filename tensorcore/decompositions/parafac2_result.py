@@ -8,7 +8,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, adjoint, squared_norms
 from ..algebra.operands import on_host
-from ..algebra.subspace import leading_phases
+from ..algebra.subspace import leading_phases, phases_of
 from ..constraints.binding import BoundMode
 from ..constraints.orthogonal import polar
 from ..constraints.rule import Free
@@ -102,10 +102,6 @@ def slice_phases(scores: Array, reference: Array) -> Array:
     direction = np.linalg.svd(reference / peaks, full_matrices=False)[0][:, 0]
     direction = direction * phases_of((direction.conj() @ (reference / peaks)).sum())
     return phases_of(direction.conj() @ (scores / peaks))
-
-
-def phases_of(values: Array) -> Array:
-    return np.where(values == 0, 1, np.sign(values))
 
 
 def point_near(factors: Factors) -> Factors:

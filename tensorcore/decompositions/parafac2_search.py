@@ -11,7 +11,7 @@ from tensorcore_backends import Array, namespace
 
 from ..algebra.arrays import Factors, is_complex, unit_lines
 from ..algebra.operands import on_host
-from ..algebra.subspace import exact_lines
+from ..algebra.subspace import exact_lines, phases_of
 from ..constraints.binding import BoundMode
 from ..constraints.rule import Free
 from ..data.slices import Reduction, Slices
@@ -24,7 +24,7 @@ from ..solvers.parafac2_problem import Parafac2Problem, factors_of
 from ..solvers.parafac2_splitting import Split, SplitProblem
 from ..solvers.starts import normal
 from .job import Job
-from .parafac2_result import phases_of, point_near, with_signs
+from .parafac2_result import point_near, with_signs
 from .parafac2_signs import has_one_sign, through_complex, with_best_signs, without_chance_signs
 from .rounds import Rounds
 

@@ -13,13 +13,14 @@ from tensorcore_backends import Array
 from ..algebra.arrays import Factors, dtype_name, gram, unit_lines
 from ..algebra.equations import NormalEquations
 from ..algebra.operands import cast, moved_to, on_host
+from ..algebra.subspace import phases_of
 from ..constraints.rule import Free, Rule
 from ..data.slices import Slices
 from ..solvers import ALS
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.parafac2_problem import Parafac2Problem, factors_of
 from .job import Job
-from .parafac2_result import phases_of, slice_phases
+from .parafac2_result import slice_phases
 
 EVERY_PATTERN_UP_TO = 5
 """The rank beyond which only one sign is changed at a time."""

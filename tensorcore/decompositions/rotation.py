@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorcore_backends import HOST, Array, transfer
+from tensorcore_backends import Array
 
-from ..algebra.operands import working_dtype
+from ..algebra.operands import on_host, working_dtype
 from ..algebra.products import mode_product, multilinear_product
+from ..algebra.subspace import phases_of
 from ..errors import check_mode
 from ..models import Tucker
 
@@ -35,14 +36,14 @@ def rotate(model: Tucker, modes: Any = None) -> Tucker:
     if not chosen:
         return model
     dtype = working_dtype(model.core, *model.factors)
-    core = _on_host(model.core)
+    core = on_host(model.core)
     if not np.isfinite(core).all():
         raise ValueError("the model's core holds NaN or infinity, so it cannot be rotated")
     core = core / (np.abs(core).max() or 1)
     matrices: list[Array | None] = [None] * core.ndim
     factors = list(model.factors)
     for mode, rotation in _simplest(core, chosen).items():
-        standard = _standardized(rotation, _unfolded(core, mode), _on_host(factors[mode]))
+        standard = _standardized(rotation, _unfolded(core, mode), on_host(factors[mode]))
         matrices[mode] = standard.astype(dtype)
         factors[mode] = mode_product(factors[mode], standard.conj().astype(dtype), 1)
     return replace(
@@ -60,10 +61,6 @@ def _chosen_modes(model: Tucker, modes: Any) -> list[int]:
         return list(range(order))
     listed = modes if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]
     return sorted({check_mode(mode, order, model.labels) for mode in listed})
-
-
-def _on_host(array: Array) -> Array:
-    return transfer(array, HOST, "cpu") * np.float64(1)
 
 
 def _unfolded(core: Array, mode: int) -> Array:
@@ -125,4 +122,4 @@ def _standardized(rotation: Array, slices: Array, factor: Array) -> Array:
     rotation = rotation[np.argsort(-np.linalg.norm(rotation @ slices, axis=1), kind="stable")]
     columns = factor @ rotation.conj().T
     peaks = columns[np.abs(columns).argmax(axis=0), np.arange(len(rotation))]
-    return np.where(peaks == 0, 1, np.sign(peaks))[:, None] * rotation
+    return phases_of(peaks)[:, None] * rotation

@@ -22,8 +22,8 @@ SCARCE = 25
 SCARCE_STARTS = 32
 """How many starts such data may take, whatever the budget."""
 TEMPERING = ((0.15, 25), (0.03, 10))
-"""Shrinkages, each with its sweeps. From random starts at 2 to 6 observations per parameter, these
-raised the share that finds a planted model from a tenth to a half."""
+"""Shrinkages, each with its sweeps. At 2 to 6 observations per parameter, ones of about this size
+let several times more random starts find a planted model."""
 
 Prepare = Callable[[str, Solver, Problem, Sequence[Ending], float], list[Ending]]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import HOST, Array, backend_of, transfer
 
-from ..algebra.arrays import Factors, outer_lines
+from ..algebra.arrays import Factors, outer_lines, unit_lines
 from ..algebra.operands import as_array, working_dtype
 from ..models import CP
 
@@ -18,7 +18,7 @@ def on_host(name: str, value: Any) -> Array:
     return transfer(backend_of(array).detach(array), HOST, "cpu")
 
 
-def unit_lines(name: str, value: Any) -> tuple[Array, float]:
+def checked_lines(name: str, value: Any) -> tuple[Array, float]:
     """A matrix's columns as lines of norm 1 or 0, and the size below which their digits end."""
     matrix = on_host(name, value)
     if matrix.ndim != 2 or matrix.size == 0:
@@ -26,19 +26,16 @@ def unit_lines(name: str, value: Any) -> tuple[Array, float]:
     if not np.isfinite(matrix).all():
         raise ValueError(f"{name} holds NaN or infinity")
     dtype = working_dtype(matrix)
-    lines = matrix.T.astype(np.promote_types(dtype, "float64"))
-    for order in (np.inf, 2):  # the largest entry first, since the squares may overflow
-        norms = np.linalg.norm(lines, order, axis=1, keepdims=True)
-        lines = lines / np.where(norms > 0, norms, 1)
+    lines = unit_lines(matrix.T.astype(np.promote_types(dtype, "float64")))
     return lines, 10 * len(lines) ** 0.5 * float(np.finfo(dtype).eps)
 
 
 def unit_factors(model: Any) -> tuple[Factors, float]:
-    """`unit_lines` of each factor of a CP model, with zeros for a component of weight 0."""
+    """`checked_lines` of each factor of a CP model, with zeros for a component of weight 0."""
     if not isinstance(model, CP):
         raise TypeError(f"model must be a CP, got {type(model).__name__}; see tc.CP")
-    present = unit_lines("weights", on_host("weights", model.weights)[None])[0] != 0
-    found = [unit_lines(f"factors[{mode}]", factor) for mode, factor in enumerate(model.factors)]
+    present = checked_lines("weights", on_host("weights", model.weights)[None])[0] != 0
+    found = [checked_lines(f"factors[{mode}]", factor) for mode, factor in enumerate(model.factors)]
     dtype = np.result_type(*(lines for lines, _ in found))
     factors = tuple((lines * present).astype(dtype) for lines, _ in found)
     return factors, max(tolerance for _, tolerance in found)

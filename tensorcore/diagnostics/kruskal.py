@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from .hosting import rank_of, shortest, unit_lines
+from .hosting import checked_lines, rank_of, shortest
 
 MAX_SUBSETS = 200_000
 _MAX_OPERATIONS = 1e9
@@ -21,7 +21,7 @@ def kruskal_rank(matrix: Any) -> int:
     Dependent columns call for a search of their subsets, which raises `ValueError` where it would
     exceed 200,000 subsets of one size, or fewer of a large size.
     """
-    lines, tolerance = unit_lines("matrix", matrix)
+    lines, tolerance = checked_lines("matrix", matrix)
     lower, upper = kruskal_bounds(lines, tolerance)
     if lower < upper:
         raise ValueError(

@@ -36,6 +36,10 @@ class View(NamedTuple):
     """Whether that makes it the caller's objective, for the history and the callback to see."""
 
 
+HIDDEN = View(visible=False)
+"""For a run whose objective is not the caller's."""
+
+
 class Snapshot(NamedTuple):
     """The members after one iteration."""
 
