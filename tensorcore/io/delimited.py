@@ -1,0 +1,88 @@
+"""Delimited text as people save it: rows of cells, and cells as numbers."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorcore_backends import Array
+
+Rows: TypeAlias = list[list[str]]
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+"""In lower case, what people and programs write for a value that is absent."""
+
+_SAMPLED_LINES = 40
+_QUOTED = re.compile(r'"[^"]*"')
+_SPACED_DECIMAL_COMMAS = re.compile(r"\s*([-+]?\d+(,\d+)?([eE][-+]?\d+)?( +|$)){3,}")
+
+
+def read_rows(path: Path, errors: str = "strict") -> Rows:
+    """The rows of a UTF-8 file. `errors="replace"` suits files whose words do not matter."""
+    return split_rows(path.read_text(encoding="utf-8-sig", errors=errors))
+
+
+def split_rows(text: str) -> Rows:
+    """The cells, not stripped, of each row that holds something. Rows may differ in length."""
+    if "\0" in text:
+        raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'")
+    lines = text.split("\n")
+    separator = find_separator(lines)
+    if '"' not in text:
+        rows = [line.split(separator) for line in lines]
+    else:
+        ended = (f"{line if separator else line.strip()}\n" for line in lines)
+        rows = list(csv.reader(ended, delimiter=separator or " ", skipinitialspace=True))
+    return [row for row in rows if any(map(str.strip, row))]
+
+
+def find_separator(lines: Sequence[str]) -> str | None:
+    """The tab, semicolon or comma that most lines have, or None for blanks."""
+    filled = [line for line in lines if line and not line.isspace()]
+    sample = [_QUOTED.sub("", line) for line in filled[:: len(filled) // _SAMPLED_LINES or 1]]
+    counts = {mark: sum(mark in line for line in sample) for mark in "\t;,"}
+    counts[","] -= sum("," in s and bool(_SPACED_DECIMAL_COMMAS.fullmatch(s)) for s in sample)
+    # A decimal comma is as frequent as the separator beside it, so the comma comes last.
+    enough = max(max(counts.values()) / 2, len(sample) / 5)
+    return next((mark for mark, count in counts.items() if count > enough), None)
+
+
+def to_float(cell: str) -> float | None:
+    """The number in a cell, NaN if it is marked as missing, and None if it is text."""
+    try:
+        return None if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return np.nan if cell.strip().lower() in MISSING else None
+
+
+def is_number(cell: str) -> bool:
+    number = to_float(cell)
+    return number is not None and number == number
+
+
+def to_floats(cells: Sequence[str]) -> Array:
+    """A float64 vector, NaN where a cell is blank. Text raises `ValueError`.
+
+    It is fastest on all the cells of a table at once.
+    """
+    joined = "\0".join(cells)
+    if "," in joined and "." in joined:
+        point, comma = (next(cell for cell in cells if mark in cell) for mark in ".,")
+        if is_number(point) and is_number(comma):
+            raise ValueError(
+                f"it has both {point.strip()!r} and {comma.strip()!r}; "
+                "use one decimal mark, and none between thousands"
+            )
+    if "_" not in joined:  # Python reads 1_2 as twelve
+        plain = joined.replace(",", ".").split("\0") if "," in joined else cells
+        try:
+            return np.fromiter(map(float, [cell or "nan" for cell in plain]), float, len(cells))
+        except ValueError:
+            pass
+    numbers = list(map(to_float, cells))
+    if None in numbers:
+        raise ValueError(f"{cells[numbers.index(None)].strip()[:40]!r} is not a number")
+    return np.array(numbers, float)
