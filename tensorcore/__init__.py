@@ -85,8 +85,15 @@ __all__ = [
     "unfold",
 ]
 
-_OPTIONAL_MODULES = {"nn": "torch", "sklearn": "scikit-learn"}
-"""The package that each needs. They load on first use, so that importing tensorcore stays light."""
+_LAZY_MODULES = ("eem", "losses", "nn", "plot", "preprocess", "sklearn")
+"""They load on first use, so that importing tensorcore stays light."""
+_NEEDED = {"nn": "torch", "sklearn": "scikit-learn"}
+_PENDING = {
+    "SparseTensor": "data.coordinates",
+    "IncompleteTensor": "data.coordinates",
+    "TensorTrain": "models",
+    "tensor_train": "decompositions.tensor_train",
+}
 
 if TYPE_CHECKING:
     from . import nn as nn
@@ -94,12 +101,16 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name not in _OPTIONAL_MODULES:
+        if name in _PENDING:
+            return getattr(import_module(f".{_PENDING[name]}", __name__), name)
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
             return import_module(f".{name}", __name__)
         except ModuleNotFoundError as error:
-            package = _OPTIONAL_MODULES[name]
+            if name not in _NEEDED:
+                raise
+            package = _NEEDED[name]
             raise ImportError(
                 f"tensorcore.{name} needs {package} ({error}); install it: pip install {package}"
             ) from error

@@ -64,6 +64,13 @@ class DataForm(Measured, Protocol):
         """As `cp_loss`."""
 
 
+class Uneven:
+    """Marks the forms whose entries are weighted or partly missing."""
+
+    observations: float
+    """How many entries of equal weight would say as much as these."""
+
+
 def is_stack(data: Measured) -> bool:
     """Whether each member has a tensor of its own. All arrays of such a form lead with them."""
     return not isinstance(data.norm_squared, float)

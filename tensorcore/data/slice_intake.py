@@ -9,8 +9,9 @@ from tensorcore_backends import HOST, Array, Backend, backend_of, transfer
 from ..algebra.operands import as_array, is_labelled, moved_to, working_dtype
 from ..algebra.stored import Stored
 from ..models import Labels, Parafac2
-from .intake import Prepared, Source, prepare, read_source
+from .intake import prepare, read_source
 from .slices import Slices
+from .source import Prepared, Source
 from .weighted import Weighted
 
 

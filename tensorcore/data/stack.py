@@ -9,8 +9,10 @@ from ..algebra.operands import cast, on_host, placed_like
 from ..algebra.stored import Stored
 from ..errors import warn
 from .dense import Dense
-from .intake import Prepared, Source, in_range, prepare
+from .dense_intake import in_range
+from .intake import prepare
 from .row_grams import FromWeights
+from .source import Prepared, Source
 from .weighted import Weighted
 
 

@@ -11,14 +11,14 @@ from ..algebra.equations import NormalEquations
 from ..algebra.krylov import conjugate_gradient
 from ..algebra.stored import Stored, block_count, spans
 from .complete import Complete, shared_grams
-from .form import TuckerFactors, each, present
+from .form import TuckerFactors, Uneven, each, present
 from .gramian import Gramian
 from .residual import Halves
 from .row_grams import FromHoles, FromWeights, column_pairs, unpack_pairs
 
 
 @dataclass(frozen=True)
-class Weighted:
+class Weighted(Uneven):
     tensor: Stored
     """The values, with zero where they are missing."""
     weighted: Stored
@@ -31,7 +31,6 @@ class Weighted:
     norm_squared: float | Array
     mean_weight: float
     observations: float
-    """How many entries of equal weight would say as much as these."""
     shrinkage: float | None = None
     """Relative to the mean weight, a penalty in the equations on the size of the model's terms."""
 

@@ -10,7 +10,8 @@ from tensorcore_backends import Array, Backend, Precision
 
 from ..algebra.operands import keeping_dtype
 from ..constraints.binding import parse
-from ..data.intake import Prepared, Source, read_source
+from ..data.intake import read_source
+from ..data.source import Prepared, Source
 from ..data.stack import prepare_stack
 from ..data.weighted import Weighted
 from ..models import CP, CPBatch, Tucker, TuckerBatch

@@ -10,7 +10,7 @@ from tensorcore_backends import Array, backend_of
 
 from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
-from ..data.intake import Prepared
+from ..data.source import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Report
 from ..solvers import driver

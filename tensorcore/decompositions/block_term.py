@@ -12,7 +12,8 @@ from ..algebra.operands import as_array, moved_to, on_host
 from ..constraints import Constraint, Nonnegative
 from ..constraints.balancing import Balancer
 from ..constraints.binding import bind, parse
-from ..data.intake import Prepared, Source, prepare, read_source
+from ..data.intake import prepare, read_source
+from ..data.source import Prepared, Source
 from ..data.weighted import Weighted
 from ..errors import check_integer
 from ..models import BlockTerm

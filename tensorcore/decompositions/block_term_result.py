@@ -12,7 +12,7 @@ from ..algebra.operands import on_host
 from ..algebra.subspace import leading_phases, widened
 from ..constraints.binding import BoundMode
 from ..constraints.rule import Free
-from ..data.intake import Source
+from ..data.source import Source
 from ..models import BlockTerm
 from ..solvers.alignment import pinned_scale, share_scale
 from ..solvers.outcome import Ending

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorcore_backends import Precision
 
-from ..data.intake import Prepared, Source
+from ..data.source import Prepared, Source
 from ..data.weighted import Weighted
 from ..models import Coupled
 from .coupled_arguments import (

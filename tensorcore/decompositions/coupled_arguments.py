@@ -12,7 +12,7 @@ from tensorcore_backends import Array
 from ..algebra.operands import as_array, on_host
 from ..constraints import Constraint
 from ..constraints.parsing import parse_entry
-from ..data.intake import Source
+from ..data.source import Source
 from ..errors import check_integer, check_nonnegative
 from .several import per_dataset
 

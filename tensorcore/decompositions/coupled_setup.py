@@ -14,8 +14,8 @@ from ..algebra.operands import moved_to
 from ..constraints import Coherence, Dictionary, Fixed, Orthogonal, Proximal, Simplex, Zeros
 from ..constraints.binding import BoundMode, bind
 from ..constraints.entrywise import Box
-from ..data.intake import Prepared, Source
 from ..data.joint import Joint
+from ..data.source import Prepared, Source
 from ..solvers.coupled_problem import CoupledProblem, WeightRule
 from ..solvers.coupling import Letter, Link, Sampling
 from .coupled_arguments import LetterSpec

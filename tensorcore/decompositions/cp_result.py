@@ -11,7 +11,7 @@ from ..algebra.arrays import Factors, squared_norms, unit_lines
 from ..algebra.operands import on_host
 from ..algebra.subspace import leading_phases
 from ..constraints.binding import BoundMode
-from ..data.intake import Source
+from ..data.source import Source
 from ..models import CP, CPBatch
 from ..solvers.alignment import project, share_scale
 from ..solvers.outcome import Ending, stack_points

@@ -9,7 +9,8 @@ from ..algebra.operands import moved_to
 from ..constraints import Constraint, Nonnegative
 from ..constraints.balancing import Balancer
 from ..constraints.binding import BoundMode, bind
-from ..data.intake import Prepared, Source, prepare
+from ..data.intake import prepare
+from ..data.source import Prepared, Source
 from ..errors import check_choice, check_integer
 from ..solvers import ALS, LBFGS, Algebraic, GaussNewton
 from ..solvers.cp_problem import CPProblem

@@ -11,7 +11,8 @@ from ..algebra.arrays import Factors, product, squared_norms
 from ..algebra.operands import on_host
 from ..constraints.binding import parse
 from ..data.dense import Dense
-from ..data.intake import read_source
+from ..data.form import Uneven
+from ..data.intake import read_any_source
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, Algebraic, GaussNewton
@@ -20,11 +21,11 @@ from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
 from .cp_holes import host_arrays
-from .cp_plans import plan
 from .cp_result import build_cps, point_of
 from .cp_search import CPSearch
 from .cp_setup import Method, check_method, check_rank, default_tolerances, prepare_and_pose
 from .degeneracy import warn_if_degenerate, warn_if_runaway
+from .forms import PLANS
 from .job import Job
 from .options import Callback, Seed, Starts, check_init, check_options, computing
 
@@ -48,6 +49,7 @@ def cpd(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    memory_limit: int | str | None = None,
 ) -> CP:
     """Fit a sum of `rank` rank-one terms to `data`, by least squares.
 
@@ -75,13 +77,15 @@ def cpd(
         progress: Whether to show a bar. By default one appears after a second, if anyone watches.
         callback: Called after each iteration with `iteration`, `objective` and `model()`. Return
             True to stop.
+        memory_limit: Bytes, or a text such as "2GB". Data on disk, or too large for the device,
+            are streamed in blocks that stay within it.
 
     Returns:
         The best model found, in the library and on the device of `data`.
     """
     rank = check_rank(rank)
     options = check_options((CP,), starts, init, tol, max_iter, seed, precision, progress, callback)
-    source = read_source(data, entry_weights, dtype)
+    source = read_any_source(data, entry_weights, dtype, memory_limit)
     per_mode = parse(constraints, len(source.shape), source.labels)
     solver = check_method(method, loss, any(per_mode), init)
     if isinstance(init, CP):
@@ -90,10 +94,11 @@ def cpd(
         prepared, problem, modes = prepare_and_pose(source, place, per_mode, rank)
         build = partial(build_cps, source, modes, prepared.unit)
         job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
-        search = CPSearch(job, rank, modes, None if isinstance(solver, Algebraic) else solver)
+        iterative = None if isinstance(solver, Algebraic) else solver
+        search = PLANS[type(prepared.form)].search(job, rank, modes, iterative)
         model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
-        if isinstance(prepared.form, Weighted):
-            warn_if_runaway(prepared.form, point_of(model, modes, prepared.unit))
+        if isinstance(prepared.form, Uneven):
+            warn_if_runaway(job.data, point_of(model, modes, prepared.unit))
     warn_if_degenerate(model)
     return model
 
@@ -107,7 +112,9 @@ def _solve(
     if data.norm_squared == 0:
         zeros = tuple(np.zeros((1, search.rank, rows)) for rows in data.shape)
         return search.finish(job.new_starts(zeros), ALS())
-    return _algebraic(search, solver) if isinstance(solver, Algebraic) else plan(search, problem)
+    if isinstance(solver, Algebraic):
+        return _algebraic(search, solver)
+    return PLANS[type(data)].cp(search, problem)
 
 
 def _continue(search: CPSearch, problem: CPProblem, point: Factors) -> list[Ending]:
@@ -126,6 +133,8 @@ def _continue(search: CPSearch, problem: CPProblem, point: Factors) -> list[Endi
 
 def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:
     job, data = search.job, search.data
+    if not isinstance(data, Dense | Weighted):
+        raise ValueError("method='algebraic' needs an array in memory; use method='auto'")
     expand: Any = tuple
     if isinstance(data, Dense):
         small = search.compressed(data, search.rank + 2)

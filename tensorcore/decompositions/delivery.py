@@ -8,7 +8,7 @@ import numpy as np
 from tensorcore_backends import Array, map_arrays
 
 from ..constraints.binding import BoundMode
-from ..data.intake import Source
+from ..data.source import Source
 from ..solvers.outcome import Ending
 
 T = TypeVar("T")

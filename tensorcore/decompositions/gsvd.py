@@ -11,7 +11,7 @@ from ..algebra.arrays import adjoint, epsilon
 from ..algebra.operands import on_host, placed_like
 from ..algebra.subspace import leading_phases
 from ..data.dense import Dense
-from ..data.intake import Source
+from ..data.source import Source
 from ..models import GSVD, Labels
 from ..solvers.cosine_sine import cosine_sine, higher_order
 from ..solvers.monitor import Monitor

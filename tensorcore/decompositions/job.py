@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from ..algebra.arrays import Factors
-from ..data.intake import Prepared
+from ..data.source import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
 from ..solvers import driver
@@ -198,9 +198,12 @@ class Job(Generic[M]):
         fetch = self._leader
         self.monitor.record(objective, lambda: self._build(fetch())[0])
 
+    def relative_squared_error(self, ending: Ending, loss: float) -> float:
+        return share_of(loss, self.data.norm_squared)
+
     def _report(self, ending: Ending, loss: float, objective: float, lowest: float) -> Report:
         history = ending_at(self.monitor.history, lowest, self.problem.descends)
         reached = {**self._reached, ending.start: objective}
         starts = [max(reached[number], lowest) for number in sorted(reached)]
-        relative = share_of(loss, self.data.norm_squared)
+        relative = self.relative_squared_error(ending, loss)
         return make_report(self.monitor, relative, objective, ending.converged, history, starts)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorcore_backends import HOST, Backend, Precision, resolve_placement
 
 from ..algebra.operands import on_host, working_dtype
-from ..data.intake import Source
+from ..data.source import Source
 from ..errors import check_choice, check_integer, check_nonnegative
 from ..models import Model
 from ..solvers.monitor import Info

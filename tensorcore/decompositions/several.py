@@ -8,7 +8,8 @@ import numpy as np
 from tensorcore_backends import Backend
 
 from ..algebra.operands import working_dtype
-from ..data.intake import Prepared, Source, prepare, read_source
+from ..data.intake import prepare, read_source
+from ..data.source import Prepared, Source
 
 
 def read_sources(name: str, datasets: Any, dtype: Any, entry_weights: Any = None) -> list[Source]:

@@ -12,8 +12,9 @@ from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..constraints import Constraint, Dictionary, Fixed
 from ..constraints.binding import BoundMode, parse
-from ..data.intake import Source, read_source
+from ..data.intake import read_source
 from ..data.merging import merge_with_first
+from ..data.source import Source
 from ..models import CP, ShiftCP
 from ..models.shift_cp import check_shifted_mode
 from ..solvers.outcome import Ending, stack_points

@@ -12,7 +12,8 @@ from ..algebra.operands import as_array, is_labelled, on_host, placed_like, work
 from ..constraints.binding import bind, from_row_constraints, parse
 from ..constraints.rule import Rule
 from ..data.form import DataForm
-from ..data.intake import Source, prepare, read_source
+from ..data.intake import prepare, read_source
+from ..data.source import Source
 from ..errors import check_mode
 from ..models import CP, Model
 from .delivery import deliver

@@ -5,12 +5,12 @@ from typing import Any
 
 from tensorcore_backends import Precision
 
-from ..data.intake import prepare, read_source
+from ..data.intake import prepare, read_any_source
 from ..models import Tucker
 from .degeneracy import warn_if_tucker_runaway
+from .forms import PLANS
 from .job import Job
 from .options import Callback, Seed, Starts, check_options, computing
-from .tucker_plans import plan
 from .tucker_result import build_tuckers
 from .tucker_setup import check_request
 
@@ -33,6 +33,7 @@ def tucker(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    memory_limit: int | str | None = None,
 ) -> Tucker:
     """Fit a core of shape `ranks`, multiplied by a factor in each mode, by least squares.
 
@@ -51,7 +52,7 @@ def tucker(
     options = check_options(
         (Tucker,), starts, init, tol, max_iter, seed, precision, progress, callback
     )
-    source = read_source(data, entry_weights, dtype)
+    source = read_any_source(data, entry_weights, dtype, memory_limit)
     request = check_request(source, ranks, constraints, core_constraints, init)
     with computing(source, backend, device, precision) as place:
         # Only CP's equations gain from a list of the holes.
@@ -59,6 +60,6 @@ def tucker(
         problem, layout = request.pose(prepared, source.dtype)
         build = partial(build_tuckers, source, layout)
         job = Job("tucker", prepared, problem, options, build, layout.tolerances)
-        model = job.conclude(partial(plan, job, layout))
+        model = job.conclude(partial(PLANS[type(prepared.form)].tucker, job, layout))
         warn_if_tucker_runaway(prepared.form, model, prepared.unit)
     return model

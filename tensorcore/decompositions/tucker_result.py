@@ -10,7 +10,7 @@ from ..algebra.arrays import unit_lines
 from ..algebra.operands import on_host
 from ..algebra.stored import Stored
 from ..constraints.rule import Free
-from ..data.intake import Source
+from ..data.source import Source
 from ..models import TuckerBatch
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.truncation import principal_axes

@@ -10,8 +10,8 @@ from ..algebra.operands import moved_to
 from ..constraints import Constraint, Nonnegative
 from ..constraints.binding import BoundMode, CoreRule, bind, bind_core, parse
 from ..constraints.rule import Free
-from ..data.dense import Dense
-from ..data.intake import Prepared, Source
+from ..data.complete import Complete
+from ..data.source import Prepared, Source
 from ..errors import check_integer, check_mode
 from ..models import Tucker
 from ..solvers import ALS
@@ -69,7 +69,7 @@ class Request(NamedTuple):
         self, prepared: Prepared, dtype: str
     ) -> tuple[OrthogonalTucker | TuckerProblem, Layout]:
         form, layout = prepared.form, self._bind(prepared, dtype)
-        if layout.orthogonal and isinstance(form, Dense):
+        if layout.orthogonal:
             return OrthogonalTucker(form, layout.modes), layout
         rules = moved_to(tuple(mode.rule for mode in layout.bound.values()), form.template)
         core_rule = moved_to(layout.core_rule, form.template)
@@ -88,7 +88,7 @@ class Request(NamedTuple):
         core_rule = bind_core(self.core_constraints, self.sizes, dtype, unit, share, weight_unit)
         escapes = any(mode.traits.is_penalty for mode in every)
         free = core_rule is None and all(isinstance(mode.rule, Free) for mode in every)
-        orthogonal = free and isinstance(form, Dense)
+        orthogonal = free and isinstance(form, Complete)
         return Layout(self.sizes, bound, core_rule, escapes and not penalized, share, orthogonal)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..algebra.operands import as_array, on_host
-from ..data.intake import Source
+from ..data.source import Source
 from ..decompositions.delivery import deliver
 from ..decompositions.reporting import make_report
 from ..errors import check_integer, check_nonnegative

@@ -8,7 +8,7 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..algebra.operands import as_array, is_labelled, on_host
-from ..data.intake import Source
+from ..data.source import Source
 from ..decompositions.delivery import deliver
 from ..decompositions.transform import like_the_model
 from ..models import NPLSModel, Report

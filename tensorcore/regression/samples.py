@@ -11,7 +11,8 @@ from tensorcore_backends import Array, namespace, transfer
 
 from ..algebra.arrays import dtype_name
 from ..algebra.operands import as_array, cast, moved_to, on_host, working_dtype
-from ..data.intake import Source, read_source
+from ..data.intake import read_source
+from ..data.source import Source
 from ..decompositions.options import computing
 from ..errors import warn
 

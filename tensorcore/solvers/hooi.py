@@ -7,7 +7,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, adjoint, conj, dot, per_member
 from ..algebra.subspace import exact_lines, improved_lines, orthonormal, power_step
-from ..data.dense import Dense
+from ..data.form import DataForm
 from .als import ALS
 from .tucker_point import join, split
 
@@ -24,7 +24,7 @@ class HOOI(ALS):
 class OrthogonalTucker(NamedTuple):
     """Each factor in turn becomes the leading subspace of the data projected on the others."""
 
-    data: Dense
+    data: DataForm
     modes: tuple[int, ...]
     """Those that have a factor."""
     exact: bool = False

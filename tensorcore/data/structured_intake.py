@@ -1,0 +1,9 @@
+"""Recognizing structured data."""
+
+from typing import Any
+
+from .source import Implicit
+
+
+def recognize(data: Any) -> Implicit | None:
+    return None

@@ -1,0 +1,5 @@
+"""How fits treat coordinate data."""
+
+from .plans import Plans
+
+PLANS: dict[type, Plans] = {}
