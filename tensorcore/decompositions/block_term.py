@@ -1,5 +1,6 @@
 """The decomposition in rank-(L, L, 1) terms, and CP with linearly dependent loadings."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -46,6 +47,7 @@ def block_term(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> BlockTerm:
     """Fit a sum of terms, each a vector in mode 0 times a matrix of low rank, by least squares.
 
@@ -64,7 +66,7 @@ def block_term(
         The best model found, in the library and on the device of `data`.
     """
     options = check_options(
-        (BlockTerm,), starts, init, tol, max_iter, seed, precision, progress, callback
+        (BlockTerm,), starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
     )
     source = read_source(data, entry_weights, dtype)
     links = _dependency(source, ranks, dependency)

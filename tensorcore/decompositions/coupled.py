@@ -1,6 +1,7 @@
 """CP models of several data sets that share factors."""
 
 import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -53,6 +54,7 @@ def coupled(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Coupled:
     """Fit a CP model to each data set, with one factor for each letter of `modes`.
 
@@ -78,7 +80,7 @@ def coupled(
     """
     rank = check_rank(rank)
     options = check_options(
-        (Coupled,), starts, init, tol, max_iter, seed, precision, progress, callback
+        (Coupled,), starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
     )
     sources = read_sources("datasets", datasets, dtype, entry_weights)
     letters, levels = read_modes(modes, sources), read_noise(noise, len(sources))

@@ -1,25 +1,30 @@
 """One iterative fit: its runs, their shared budget, and the report on them."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from ..algebra.arrays import Factors
+import numpy as np
+
+from ..algebra.arrays import Factors, dtype_name, epsilon
 from ..data.source import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
 from ..solvers import driver
-from ..solvers.driver import HIDDEN, Snapshot, View
+from ..solvers.driver import HIDDEN, Progress, Snapshot, View
 from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, distinct
 from ..solvers.referee import Stopping, resolution
 from ..solvers.step import Problem, Solver
+from .checkpoint import Checkpoint, Identity, generator_state
 from .options import Options
 from .reporting import ending_at, make_report, measure, share_of
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 ALTERNATIVES = 3
 """How many poorer optima are refined and kept."""
@@ -50,6 +55,21 @@ class Job(Generic[M]):
         self._reached: dict[int, float] = {}
         self._count = 0
         self._leader: Callable[[], list[Ending]] = list
+        self._checkpoint = options.checkpoint
+        if self._checkpoint is not None:
+            self._open(self._checkpoint, title, prepared)
+
+    def remembered(self, name: str, compute: Callable[[], T]) -> T:
+        """`compute()`, a tree of tuples, arrays and numbers; or what a checkpoint holds of it."""
+        if self._checkpoint is None:
+            return compute()
+        if saved := self._checkpoint.next(name):
+            self.rng.bit_generator.state = json.loads(saved[1])
+        else:
+            saved = compute(), generator_state(self.rng)
+            self._checkpoint.keep(lambda: saved)
+        result: T = saved[0]
+        return result
 
     def new_starts(self, points: Factors) -> list[Ending]:
         """One start for each member of `points`."""
@@ -146,6 +166,8 @@ class Job(Generic[M]):
             endings = [self._leader()[0]._replace(objective=math.nan)]
         finally:
             self.monitor.close()
+            if self._checkpoint is not None:
+                self._checkpoint.save()
         measured = sorted(map(self._measure, self.shortlist(endings)), key=lambda row: row[2])
         leader, _, lowest = measured[0]
         if not (leader.converged or self.monitor.stopped or self.options.tol == 0):
@@ -181,11 +203,48 @@ class Job(Generic[M]):
         stopping: Stopping,
         view: View,
     ) -> list[Ending]:
+        resume, keep = self._take_up(name, starts, view)
         with self.monitor.stage(name, problem.data.template):
-            endings = driver.run(solver, problem, starts, stopping, self.monitor, view, self._watch)
+            endings = driver.run(
+                solver, problem, starts, stopping, self.monitor, view, self._watch, resume, keep
+            )
         if self.monitor.stopped:
             raise _Stopped
         return endings
+
+    def _open(self, checkpoint: Checkpoint, title: str, prepared: Prepared) -> None:
+        """The data are known by their norm, and by the objective of the best model so far."""
+        options, template = self.options, self.data.template
+        init = options.init if isinstance(options.init, str) else tuple(options.init)
+        model = self.problem._replace(data=cast(Any, None))
+        data = dtype_name(template), self.data.norm_squared, prepared.objective_unit
+        identity = Identity.of((title, checkpoint.seed, options.starts, init, model, data))
+        checkpoint.open(identity, 1e3 * epsilon(template), self.rng)
+
+    def _take_up(
+        self, name: str, starts: Sequence[Ending], view: View
+    ) -> tuple[Progress | None, Callable[[Progress], None] | None]:
+        """Where a checkpoint has this run, and how to keep its further progress there."""
+        checkpoint, history = self._checkpoint, self.monitor.history
+        if checkpoint is None:
+            return None, None
+        before, shapes = len(history), [part.shape for part in starts[0].point]
+        key = name, view.visible, before, shapes, [start.start for start in starts]
+
+        def keep(progress: Progress) -> None:
+            reached, leader = len(history), self._leader
+            checkpoint.keep(lambda: (progress, np.array(history[before:reached]), leader()))
+
+        if (saved := checkpoint.next(repr(key))) is None:
+            return None, keep
+        progress, objectives, leader = saved
+        history += objectives.tolist()
+        self._leader = leader.copy
+        if leader and checkpoint.is_at_the_end:
+            measured = self._measure(leader[0]._replace(objective=math.nan))[2]
+            if not math.isclose(measured, history[-1], rel_tol=1e-3, abs_tol=1e3 * self.resolution):
+                raise checkpoint.mismatch()
+        return progress, keep
 
     def _watch(self, snapshot: Snapshot) -> None:
         """Record the best start so far."""

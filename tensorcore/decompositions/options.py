@@ -1,7 +1,9 @@
 """The options that fits share, and the context in which they compute."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from ..data.source import Source
 from ..errors import check_choice, check_integer, check_nonnegative
 from ..models import Model
 from ..solvers.monitor import Info
+from .checkpoint import Checkpoint
 
 Callback = Callable[[Info], object]
 Starts = int | Literal["auto"]
@@ -32,6 +35,7 @@ class Options(NamedTuple):
     precision: Precision
     progress: bool | None
     callback: Callback | None
+    checkpoint: Checkpoint | None = None
 
 
 def check_options(
@@ -44,6 +48,7 @@ def check_options(
     precision: Precision = "highest",
     progress: Any = None,
     callback: Any = None,
+    checkpoint: Any = None,
 ) -> Options:
     """`kinds` are the models that `init` may be."""
     if isinstance(starts, str) and starts != "auto":
@@ -68,7 +73,17 @@ def check_options(
         precision,
         progress,
         callback,
+        None if checkpoint is None else _checkpoint(checkpoint, seed),
     )
+
+
+def _checkpoint(path: Any, seed: Any) -> Checkpoint:
+    from ..io.files import as_path, check_writable
+
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"checkpoint must be the name of a file, got {type(path).__name__}")
+    check_writable(as_path(path))
+    return Checkpoint(as_path(path), int(seed) if isinstance(seed, Integral) else None)
 
 
 def check_init(source: Source, init: Model, sizes: object, wanted: object) -> None:

@@ -1,5 +1,6 @@
 """PARAFAC2: slices that share their loadings, but each have profiles of their own."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +43,7 @@ def parafac2(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Parafac2:
     """Fit slice k by `profiles[k] @ diag(scores[k]) @ loadings.T`, by least squares.
 
@@ -62,7 +64,7 @@ def parafac2(
     """
     rank = check_rank(rank)
     options = check_options(
-        (Parafac2,), starts, init, tol, max_iter, seed, precision, progress, callback
+        (Parafac2,), starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
     )
     ragged = read_slices(slices, dtype)
     source = ragged.source

@@ -1,5 +1,6 @@
 """The CP decomposition with shifted, and perhaps stretched, profiles."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -50,6 +51,7 @@ def shift_cpd(
     precision: Precision = "highest",
     progress: bool | None = None,
     callback: Callback | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> ShiftCP:
     """Fit a CP model in which each sample has each component's profile at a shift of its own.
 
@@ -72,7 +74,9 @@ def shift_cpd(
         have mean 0, unless a constraint says where its profile lies.
     """
     rank, kinds = check_rank(rank), (ShiftCP, CP)
-    options = check_options(kinds, starts, init, tol, max_iter, seed, precision, progress, callback)
+    options = check_options(
+        kinds, starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
+    )
     source = read_source(data, entry_weights, dtype)
     mode = check_shifted_mode(mode, len(source.shape), source.labels)
     if not isinstance(warp, bool | np.bool_):

@@ -5,13 +5,14 @@ The members are starts on one tensor, or the tensors of a stack.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorcore_backends import Array, backend_of, map_arrays
 
 from ..algebra.arrays import Factors, dtype_name
+from ..algebra.operands import moved_to
 from ..data.form import is_stack
 from .als import ALS
 from .monitor import Monitor
@@ -62,6 +63,17 @@ class Snapshot(NamedTuple):
         return found
 
 
+class Progress(NamedTuple):
+    """All that a run needs to go on from an iteration, before its members are judged."""
+
+    state: State
+    numbers: Array
+    objectives: Array
+    exact: bool
+    referee: Any
+    finished: tuple[Ending, ...]
+
+
 def run(
     solver: Solver,
     problem: Problem,
@@ -70,44 +82,113 @@ def run(
     monitor: Monitor,
     view: View,
     watch: Callable[[Snapshot], None],
+    resume: Progress | None = None,
+    keep: Callable[[Progress], None] | None = None,
 ) -> list[Ending]:
-    """Iterate from all `starts` together. If the `view` is visible, `watch` sees each iteration."""
-    template = problem.data.template
-    backend, dtype = backend_of(template), dtype_name(template)
-    device = backend.device_of(template)
-    stride = 1 if device == "cpu" or monitor.callback else GPU_STRIDE
-    point = tuple(backend.from_host(np.asarray(a, dtype), device) for a in stack_points(starts))
-    state = backend.compile(_begin)(solver, problem, point)
-    step = _stepper(solver, problem, state)
-    referee = Referee(stopping, solver.patience, problem.data, len(starts))
-    numbers, endings = np.array([start.start for start in starts]), {}
-    while referee.running.any():
-        count = min(stride, max(referee.iteration, 1), stopping.max_iter - referee.iteration)
+    """Iterate from all `starts` together. If the `view` is visible, `watch` sees each iteration.
+
+    `keep` is handed the progress as it is made, from which a later call can `resume`.
+    """
+    members = _Members(solver, problem, starts, stopping, monitor, view)
+    if resume is None:
+        members.begin(members.placed(stack_points(starts)))
+    else:
+        members.restore(resume)
+        members.judge()
+    while members.referee.running.any():
+        members.advance(watch)
+        if keep is not None:
+            keep(members.progress())
+        members.judge()
+    return [members.endings[start.start] for start in starts]
+
+
+class _Members:
+    def __init__(
+        self,
+        solver: Solver,
+        problem: Problem,
+        starts: Sequence[Ending],
+        stopping: Stopping,
+        monitor: Monitor,
+        view: View,
+    ) -> None:
+        self.solver, self.problem, self.monitor, self.view = solver, problem, monitor, view
+        self.template, self.limit = problem.data.template, stopping.max_iter
+        self.backend = backend_of(self.template)
+        self.device = self.backend.device_of(self.template)
+        self.stride = 1 if self.device == "cpu" or monitor.callback else GPU_STRIDE
+        self.referee = Referee(stopping, solver.patience, problem.data, len(starts))
+        self.numbers = np.array([start.start for start in starts])
+        self.endings: dict[int, Ending] = {}
+
+    def placed(self, point: Factors) -> Factors:
+        dtype = dtype_name(self.template)
+        return tuple(self.backend.from_host(np.asarray(a, dtype), self.device) for a in point)
+
+    def begin(self, point: Factors) -> None:
+        self._continue_from(self.backend.compile(_begin)(self.solver, self.problem, point))
+
+    def _continue_from(self, state: State) -> None:
+        self.state, self.step = state, _stepper(self.solver, self.problem, state)
+
+    def advance(self, watch: Callable[[Snapshot], None]) -> None:
+        referee, to_host, states = self.referee, self.backend.to_host, []
+        for _ in range(min(self.stride, max(referee.iteration, 1), self.limit - referee.iteration)):
+            self.state = self.step(self.state)
+            states.append(self.state)
         gains: Array = np.nan  # the least of the stride, whose last step may be a rejected one
-        for seen in [state := step(state) for _ in range(count)]:
-            objectives = np.fmin(backend.to_host(seen.objective), np.inf, dtype=float) + view.offset
-            snapshot = Snapshot(seen, numbers, objectives, referee.running, view)
-            referee.observe(objectives, gains := np.fmin(gains, backend.to_host(seen.gain)))
-            monitor.tick()
-            if view.visible:
-                watch(snapshot)
-        if not (problem.exact or monitor.stopped) and referee.stalled_in_rounding():
-            problem = problem._replace(exact=True)
-            state = backend.compile(_begin)(solver, problem, state.point)
-            step = _stepper(solver, problem, state)
-        elif verdicts := referee.finish(problem.exact, monitor.stopped):
-            for ending, verdict in zip(
-                snapshot.endings(list(verdicts)), verdicts.values(), strict=True
-            ):
-                endings[ending.start] = ending._replace(**verdict._asdict(), exact=problem.exact)
+        for state in states:
+            objectives = np.fmin(to_host(state.objective), np.inf, dtype=float) + self.view.offset
+            self.latest = Snapshot(state, self.numbers, objectives, referee.running, self.view)
+            referee.observe(objectives, gains := np.fmin(gains, to_host(state.gain)))
+            self.monitor.tick()
+            if self.view.visible:
+                watch(self.latest)
+
+    def judge(self) -> None:
+        exact, stopped = self.problem.exact, self.monitor.stopped
+        if not (exact or stopped) and self.referee.stalled_in_rounding():
+            self.problem = self.problem._replace(exact=True)
+            self.begin(self.state.point)
+        elif verdicts := self.referee.finish(exact, stopped):
+            pairs = zip(self.latest.endings(list(verdicts)), verdicts.values(), strict=True)
+            for ending, verdict in pairs:
+                self.endings[ending.start] = ending._replace(**verdict._asdict(), exact=exact)
             # A compiled step keeps its shape: there, finished members run on unread.
-            if not backend.compiles and referee.running.any():
-                kept = referee.drop_finished()
-                numbers, state = numbers[kept], take_members(state, kept, template)
-                if is_stack(problem.data):
-                    problem = problem._replace(data=take_members(problem.data, kept, template))
-                step = _stepper(solver, problem, state)
-    return [endings[start.start] for start in starts]
+            if not self.backend.compiles and self.referee.running.any():
+                self._keep_only(self.referee.drop_finished())
+
+    def _keep_only(self, kept: Array) -> None:
+        self.numbers, data = self.numbers[kept], self.problem.data
+        if is_stack(data):
+            self.problem = self.problem._replace(data=take_members(data, kept, self.template))
+        self._continue_from(take_members(self.state, kept, self.template))
+
+    def progress(self) -> Progress:
+        objectives, finished = self.latest.objectives, tuple(self.endings.values())
+        notes = _notes(self.referee)
+        return Progress(self.state, self.numbers, objectives, self.problem.exact, notes, finished)
+
+    def restore(self, saved: Progress) -> None:
+        _restore(self.referee, saved.referee)
+        self.monitor.tick(self.referee.iteration)
+        self.problem, self.numbers = self.problem._replace(exact=saved.exact), saved.numbers
+        self.endings = {ending.start: ending for ending in saved.finished}
+        self._continue_from(moved_to(saved.state, self.template))
+        running = self.referee.running
+        self.latest = Snapshot(self.state, self.numbers, saved.objectives, running, self.view)
+
+
+def _notes(r: Referee) -> Any:
+    return r.iteration, r.running, r._rival, tuple(r._past), r._resolution, r._gains
+
+
+def _restore(r: Referee, notes: Any) -> None:
+    r.iteration, r.running, r._rival, past, r._resolution, r._gains = notes
+    r._past.extend(past)
+    r._objectives = past[-1]
+    r._stopping = r._stopping._replace(max_iter=max(r._stopping.max_iter, r.iteration))
 
 
 def take_members(tree: T, members: Array, template: Array) -> T:

@@ -66,18 +66,18 @@ class Monitor:
         last = self.stages.pop()
         self.stages.append(replace(last, name=f"{last.name}: {detail}"))
 
-    def tick(self) -> None:
-        """Count an iteration of any kind."""
-        self._ticks += 1
+    def tick(self, count: int = 1) -> None:
+        """Count iterations of any kind."""
+        self._ticks += count
         if self._bar is None and time.perf_counter() >= self._bar_due:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(desc=self._title, initial=self._ticks - 1, leave=False)
+            self._bar = tqdm(desc=self._title, initial=self._ticks - count, leave=False)
         if self._bar is not None:
             if self.history:
                 objective = self.in_user_units(self.history[-1])
                 self._bar.set_postfix_str(f"objective={objective:.6g}", refresh=False)
-            self._bar.update()
+            self._bar.update(count)
 
     def record(self, objective: float, model: Callable[[], Any]) -> None:
         """Note an iteration on the caller's problem."""
