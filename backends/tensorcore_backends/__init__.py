@@ -1,5 +1,6 @@
 """The array libraries that tensorcore computes on, behind one protocol."""
 
+from .gathering import Picked
 from .protocol import Array, Backend, Precision
 from .registry import (
     HOST,
@@ -20,6 +21,7 @@ __all__ = [
     "HOST",
     "Array",
     "Backend",
+    "Picked",
     "Precision",
     "available_backends",
     "backend_names",

@@ -120,6 +120,11 @@ class CupyBackend(Backend):
         given = _unstacked(matrices) if _is_single(matrices) else matrices
         return cupy.linalg.eigh(given)[1].reshape(matrices.shape)
 
+    def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
+        parts = terms.real.dtype  # atomic additions take no complex numbers
+        cupy.add.at(total.view(parts), rows, cupy.ascontiguousarray(terms).view(parts))
+        return total
+
     def synchronize(self, array: Array) -> None:
         with array.device:
             cupy.cuda.get_current_stream().synchronize()

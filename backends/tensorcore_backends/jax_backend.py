@@ -117,6 +117,12 @@ class JaxBackend(Backend):
         stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         return jnp.broadcast_to(left, (*stack, *left.shape[-2:])) @ right
 
+    def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
+        return total.at[rows].add(terms, indices_are_sorted=True)
+
+    def is_on_host(self, array: Array) -> bool:
+        return not self.is_traced(array) and self.device_of(array) == "cpu"
+
     def compile(self, function: Callable[P, T]) -> Callable[P, T]:
         return _compile(function)
 

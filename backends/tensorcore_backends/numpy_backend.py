@@ -87,6 +87,13 @@ class NumpyBackend(Backend):
     def triangle(self, matrices: Array) -> Array:
         return np.linalg.qr(matrices, mode="r")
 
+    def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
+        np.add.at(total, rows, terms)
+        return total
+
+    def is_on_host(self, array: Array) -> bool:
+        return True
+
     def computing(
         self, device: str, precision: Precision = "highest", *, double: bool = True
     ) -> AbstractContextManager[object]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
+from .gathering import EntrySums
 from .trees import map_arrays
 
 Array: TypeAlias = Any
@@ -107,6 +108,28 @@ class Backend(ABC):
     def eigenvectors(self, matrices: Array) -> Array:
         """Those of Hermitian matrices, as columns, by ascending eigenvalue."""
         return self.xp.linalg.eigh(matrices)[1]
+
+    def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
+        """`total` with each of `terms` added to its row. The rows ascend; `total` may be reused."""
+        xp, count, shift = self.xp, rows.shape[0], 1
+        spread = (slice(None), *(None,) * (terms.ndim - 1))
+        # The standard has no scatter, and differences of one running sum would cancel.
+        while shift < count:
+            same = (rows[shift:] == rows[:-shift])[spread]
+            joined = terms[shift:, ...] + xp.where(same, terms[:-shift, ...], 0.0)
+            terms, shift = xp.concat([terms[:shift, ...], joined]), 2 * shift
+        every = xp.arange(total.shape[0], dtype=rows.dtype, device=rows.device)
+        last = xp.clip(xp.searchsorted(rows, every, side="right") - 1, 0, None)
+        met = (xp.take(rows, last) == every)[spread]
+        return total + xp.where(met, xp.take(terms, last, axis=0), 0.0)
+
+    def entry_sums(self) -> EntrySums:
+        """The products of coordinate data."""
+        return EntrySums(self)
+
+    def is_on_host(self, array: Array) -> bool:
+        """Whether NumPy may work on `array` in its stead: at no cost, and losing no derivative."""
+        return False
 
     def compile(self, function: Callable[P, T]) -> Callable[P, T]:
         """A faster equivalent of a pure function of positional trees (see `trees`).

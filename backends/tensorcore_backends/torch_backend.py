@@ -114,6 +114,18 @@ class TorchBackend(Backend):
     def triangle(self, matrices: Array) -> Array:
         return torch.linalg.qr(matrices, mode="r")[1]
 
+    def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
+        return total.index_add(0, rows, terms)
+
+    def is_on_host(self, array: Array) -> bool:
+        if self.is_traced(array) or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            return False
+        try:
+            array.numpy()
+        except (RuntimeError, TypeError):  # on a GPU, under autograd or under vmap
+            return False
+        return True
+
     def replayed(self, step: Callable[[T], T], template: Array, unknowns: int) -> Callable[[T], T]:
         wanted = template.is_cuda and suits_a_graph(template.numel(), unknowns)
         return Replayed(step, template.device) if wanted else step
