@@ -1,11 +1,12 @@
 """What all formats share: errors that name the file, and writes that cannot tear."""
 
 import errno
+import gzip
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TextIO, TypeAlias
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -19,12 +20,17 @@ def as_path(path: FilePath) -> Path:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn whatever a reader makes of a bad file into a `ValueError` that names the file."""
-    if path.stat().st_size == 0:
+    if path.stat().st_size == 0 and not path.is_dir():
         raise ValueError(f"cannot read {path}: the file is empty")
     try:
         yield
     except (IsADirectoryError, PermissionError):
         raise
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"cannot read {path}: it is damaged, in another format, or text that is not UTF-8; "
+            "save tables as 'CSV UTF-8'"
+        ) from error
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from error
     except MemoryError as error:
@@ -33,6 +39,12 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(
             f"cannot read {path}: it is truncated, damaged or in another format ({error})"
         ) from error
+
+
+def open_text(path: Path) -> TextIO:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path, "rt", encoding="utf-8-sig")
+    return path.open(encoding="utf-8-sig")
 
 
 def check_writable(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -20,7 +21,8 @@ def variables(path: Path) -> Iterator[Variables]:
         shape, dtype = read_header(stream, path.stat().st_size)
         if dtype.kind not in NUMERIC_KINDS:
             raise ValueError(f"it holds entries of type {dtype}, not numbers")
-        yield {path.stem: Variable(shape, lambda: read_array(stream))}
+        mapped = partial(npy_format.open_memmap, path, "r")
+        yield {path.stem: Variable(shape, dtype, partial(read_array, stream), mapped)}
 
 
 def read_header(stream: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype[np.generic]]:

@@ -25,7 +25,7 @@ def variables(path: Path) -> Iterator[Variables]:
                 shape, dtype = read_header(stream, archive.getinfo(member).file_size)
             if dtype.kind in NUMERIC_KINDS:
                 read = partial(_read_member, archive, member)
-                found[member.removesuffix(".npy")] = Variable(shape, read)
+                found[member.removesuffix(".npy")] = Variable(shape, dtype, read)
         yield found
 
 

@@ -1,0 +1,86 @@
+"""Text and Excel files that hold long tables."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from . import tensor_text
+from .data_file import EXCEL_SUFFIXES
+from .delimited import Rows, find_separator, split_rows
+from .files import open_text
+from .long_table import table_variables
+from .variable import Variables
+
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+
+
+@contextmanager
+def variables(
+    path: Path, name: str | None = None, modes: Sequence[str] | None = None
+) -> Iterator[Variables]:
+    if path.suffix.lower() in EXCEL_SUFFIXES:
+        yield _workbook_variables(path, name, modes)
+        return
+    with open_text(path) as stream:
+        is_toolbox = " ".join(tensor_text.next_words(stream)) in tensor_text.TOOLBOX_KINDS
+        stream.seek(0)
+        text = "" if is_toolbox else stream.read()
+    if is_toolbox:
+        with tensor_text.variables(path) as found:
+            yield found
+        return
+    rows = split_rows(text)
+    if ('"' in text or "\t" in text) and find_separator(text.split("\n")) != ";":
+        _refuse_thousands(rows)
+    yield table_variables(rows, name, modes)
+
+
+def _refuse_thousands(rows: Rows) -> None:
+    """Only semicolons between the cells settle that 1,234 is not a thousand and more."""
+    commas = [c for row in rows for c in row if "," in c and _DECIMAL_COMMA.fullmatch(c)]
+    if commas and all(map(_THOUSANDS.fullmatch, commas)):
+        raise ValueError(
+            f"the comma in {commas[0].strip()!r} could mark decimals or thousands; "
+            "save it with decimal points and no mark between thousands"
+        )
+
+
+def _workbook_variables(path: Path, name: str | None, modes: Sequence[str] | None) -> Variables:
+    """`name` is a column, a sheet or `sheet.column`. Sheets of notes are passed over."""
+    sheets = _sheets(path)
+    for title, rows in sheets.items():
+        if name and f"{name}.".startswith(f"{title}."):
+            found = table_variables(rows, name[len(title) + 1 :] or None, modes)
+            return _qualified({title: found}) if len(found) > 1 else {name: found.popitem()[1]}
+    tables: dict[str, Variables] = {}
+    faults = []
+    for title, rows in sheets.items():
+        try:
+            tables[title] = table_variables(rows, name, modes)
+        except ValueError as error:
+            faults.append(f"in sheet {title!r}, {error}")
+    if not tables:
+        raise ValueError("; ".join(faults[:3]) or "its sheets are empty")
+    return tables.popitem()[1] if len(tables) == 1 else _qualified(tables)
+
+
+def _qualified(tables: dict[str, Variables]) -> Variables:
+    return {f"{title}.{k}": v for title, table in tables.items() for k, v in table.items()}
+
+
+def _sheets(path: Path) -> dict[str, Rows]:
+    """The stored values as text. Formulas and macros are not run."""
+    from python_calamine import CalamineWorkbook
+
+    with path.open("rb") as stream:
+        book = CalamineWorkbook.from_filelike(stream)
+    cells = {title: book.get_sheet_by_name(title).to_python() for title in book.sheet_names}
+    texts = {title: [list(map(_text, row)) for row in rows] for title, rows in cells.items()}
+    return {title: list(filter(any, rows)) for title, rows in texts.items() if rows}
+
+
+def _text(cell: Any) -> str:
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
