@@ -10,6 +10,7 @@ from .parafac2 import Parafac2
 from .pls import NPLSModel
 from .report import Report, Stage
 from .shift_cp import ShiftCP
+from .tensor_train import TensorTrain
 from .tucker import Tucker
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "RowConstraint",
     "ShiftCP",
     "Stage",
+    "TensorTrain",
     "Tucker",
     "TuckerBatch",
 ]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorcore_backends import HOST, Array, backend_of, namespace, transfer
+from tensorcore_backends import Array, namespace
 
 from ..algebra.arrays import outer_lines, product
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.operands import as_array, keeping_dtype, operands
 from ..algebra.products import check_columns
-from .base import Model
+from .factored import Factored
 
 
 class RowConstraint(NamedTuple):
@@ -21,7 +21,7 @@ class RowConstraint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CP(Model):
+class CP(Factored):
     """The sum over r of `weights[r]` times the outer product of the factors' columns r."""
 
     array_fields = ("weights", "factors")
@@ -72,13 +72,16 @@ class CP(Model):
 
     def at(self, coords: Any) -> Array:
         """The entries at `coords`, an array of indices from 0 with one row per entry."""
-        indices = _checked_coordinates(as_array("coords", coords), self.shape)
-        with operands(self._named_arrays()) as (weights, *factors):
-            backend = backend_of(weights)
-            if backend_of(indices) is not backend or not backend.is_traced(indices):
-                indices = transfer(indices, backend, backend.device_of(weights))
-            rows = [backend.xp.take(f, indices[:, mode], axis=0) for mode, f in enumerate(factors)]
+        with self._indexing(coords) as ((weights, *factors), indices):
+            xp = namespace(weights)
+            rows = [xp.take(f, indices[:, mode], axis=0) for mode, f in enumerate(factors)]
             return product(rows) @ weights
+
+    @staticmethod
+    def _contracted(arrays: Sequence[Array], matrices: Sequence[Array], mode: int) -> Array:
+        weights, *factors = arrays
+        overlaps = product([f.mT @ matrices[m] for m, f in enumerate(factors) if m != mode])
+        return factors[mode] @ (weights[:, None] * overlaps)
 
     def transform(self, new_data: Any, mode: int | str = 0, **options: Any) -> Array:
         """The rows that new samples would have in `factors[mode]`, with the rest held fixed.
@@ -97,21 +100,3 @@ def cp_entries(weights: Array, factors: Sequence[Array]) -> Array:
     cut = balanced_cut(shape)
     matrix = (outer_lines(lines[:cut]) * weights[..., None]).mT @ outer_lines(lines[cut:])
     return namespace(matrix).reshape(matrix, (*weights.shape[:-1], *shape))
-
-
-def _checked_coordinates(coords: Array, shape: tuple[int, ...]) -> Array:
-    backend = backend_of(coords)
-    if coords.ndim != 2 or coords.shape[1] != len(shape):
-        raise ValueError(
-            f"coords must have shape (entries, {len(shape)}), got {tuple(coords.shape)}"
-        )
-    if not backend.xp.isdtype(coords.dtype, "integral"):
-        raise TypeError(f"coords must be integers, got {coords.dtype}")
-    if backend.is_traced(coords):
-        return coords
-    # Out of range, libraries raise, clip or wrap around.
-    indices = transfer(coords, HOST, "cpu")
-    outside = ((indices < 0) | (indices >= shape)).any(axis=1)
-    if outside.any():
-        raise ValueError(f"coords holds {indices[outside][0].tolist()}, outside the shape {shape}")
-    return indices.astype("int32" if max(shape) < 2**31 else "int64")

@@ -1,17 +1,20 @@
 """The Tucker model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorcore_backends import Array
 
+from ..algebra.dimension_tree import mttkrps
 from ..algebra.operands import as_array
 from ..algebra.products import multilinear_product
-from .base import Model
+from ..algebra.stored import Stored
+from .factored import Factored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tucker(Model):
+class Tucker(Factored):
     """A core tensor multiplied by one factor in each mode."""
 
     array_fields = ("core", "factors")
@@ -44,6 +47,15 @@ class Tucker(Model):
 
     def _size(self) -> str:
         return f"ranks={self.ranks}"
+
+    def _named_arrays(self) -> dict[str, Array]:
+        return {"core": self.core, **{f"factors[{m}]": f for m, f in enumerate(self.factors)}}
+
+    @staticmethod
+    def _contracted(arrays: Sequence[Array], matrices: Sequence[Array], mode: int) -> Array:
+        core, *factors = arrays
+        inside = mttkrps(Stored.of(core), lambda m: matrices[m].mT[None, ...] @ factors[m], [mode])
+        return factors[mode] @ next(inside)[1][0, ...].mT
 
     def full(self) -> Array:
         return multilinear_product(self.core, self.factors)

@@ -1,4 +1,4 @@
-"""Figures of models that describe several data sets."""
+"""Figures of models that describe several data sets, or have no factor for each mode."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..models import GSVD, Coupled, Model
+from ..algebra.operands import on_host
+from ..algebra.subspace import leading_phases
+from ..algebra.trains import centred, orthogonalized
+from ..models import GSVD, Coupled, Model, TensorTrain
 from .factors import add_legend, draw_columns
 from .figure import LITERAL, label_axis, new_figure
 
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 
 Panel = tuple[str, Array | None, Array]
 """An axis's name, its values, and the columns drawn against it."""
+MOST_MODES = 12
+MOST_DIRECTIONS = 5
 
 
 def plot_coupled(model: Coupled) -> "Figure":
@@ -40,6 +45,19 @@ def plot_gsvd(model: GSVD) -> "Figure":
     factors = zip(axes, (*local.left, local.right), strict=True)
     panels = [(name, values, factor) for (name, values), factor in factors]
     return _figure(model, [*panels, ("values by matrix", None, local.values)])
+
+
+def plot_train(model: TensorTrain) -> "Figure":
+    """Each mode's leading singular vectors, in proportion. A long train shows some of its modes."""
+    cores, _ = orthogonalized(on_host(model.cores))
+    axes = list((model.labels or {f"mode {mode}": None for mode in range(len(cores))}).items())
+    panels: list[Panel] = []
+    for mode in np.linspace(0, len(cores) - 1, min(len(cores), MOST_MODES)).round().astype(int):
+        fibres = np.hstack(centred(cores, mode)[mode])
+        vectors, strengths, _ = np.linalg.svd(fibres, full_matrices=False)
+        lines = (vectors * strengths / (strengths[0] or 1)).T[:MOST_DIRECTIONS]
+        panels.append((*axes[mode], (lines * leading_phases(lines).conj()).T))
+    return _figure(model, panels)
 
 
 def _figure(model: Model, panels: list[Panel]) -> "Figure":
