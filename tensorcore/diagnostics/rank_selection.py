@@ -1,0 +1,193 @@
+"""Choosing the number of components."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorcore_backends import Array
+
+from ..decompositions.cp_setup import check_rank
+from ..decompositions.cpd import cpd
+from ..errors import check_integer
+from ..models import Report
+from .components import Fitted, degeneracy, findings
+from .consistency import LARGEST_CORE, consistency
+from .halves import SplitHalf, compare_halves, draw_halves
+from .quiet import quietly
+from .rank_evidence import RankEvidence, objection, recommend
+from .results import BULKY, Result, tabulate
+from .study import Study
+
+SURVEY = {"tol": 1e-6}
+"""Enough to compare ranks; surplus components would crawl on without changing a verdict."""
+GLANCE = {"tol": 1e-4, "starts": 2}
+"""For the halves of a rank that would not be supported even if they agreed."""
+FEWEST_STARTS = 4
+"""So that their agreement means something, even where the fit would trust its first."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankSelection(Result):
+    """The result of `select_rank`."""
+
+    rank: int
+    """The recommendation."""
+    supported: bool
+    """False if the data support no rank that was tried; `rank` is then the lowest."""
+    reason: str
+    table: tuple[RankEvidence, ...]
+    """One row per rank, ascending. `pandas.DataFrame(table)` works."""
+    models: dict[int, Fitted] = field(metadata=BULKY)
+    """The best fit at each rank."""
+    halves: dict[int, SplitHalf] = field(metadata=BULKY)
+    """By rank; empty if the samples were not split."""
+
+    @property
+    def model(self) -> Fitted:
+        """The fit at the recommended rank."""
+        return self.models[self.rank]
+
+    def __repr__(self) -> str:
+        header = ("rank", "explained", "gain", "core consistency", "starts agree", "split-half")
+        rows = [
+            (
+                f"{'→ ' * (row.rank == self.rank and self.supported)}{row.rank}",
+                f"{row.explained:.3%}",
+                f"{row.gain:.3g}",
+                f"{row.core_consistency:.1f}" if row.core_consistency >= 0 else "< 0",
+                f"{row.agreeing_starts} of {row.starts}",
+                "-" if row.split_half is None else f"{row.split_half:.3f}",
+                ", ".join(row.findings),
+            )
+            for row in self.table
+        ]
+        return f"{tabulate((*header, 'findings'), rows)}\n{self.reason}"
+
+
+def select_rank(
+    data: Any,
+    ranks: int | Iterable[int],
+    *,
+    model: Any = "cp",
+    mode: int | str = 0,
+    groups: Any = None,
+    splits: int = 3,
+    **options: Any,
+) -> RankSelection:
+    """Fit each rank, check each fit, and recommend the highest rank that the data support.
+
+    Args:
+        data: Anything that the fit takes.
+        ranks: The numbers of components to try, or the highest of them.
+        model: "cp" or "parafac2".
+        splits: How many splits into halves to try at each rank; 0 for none.
+
+    The other arguments are those of `split_half`.
+    """
+    study = Study.read(data, model, mode, options)
+    tried = _checked_ranks(ranks, study)
+    pairs = draw_halves(study, groups, check_integer("splits", splits, minimum=0))
+    fit = cache(lambda rank: _fit(study, rank))
+    rows, halves = [], {}
+    for rank in tried:
+        following = fit(rank + 1) if rank + 1 in tried else None
+        row = _evidence(study, rank, fit(rank - 1) if rank > 1 else None, fit(rank), following)
+        if pairs:
+            matters = objection(replace(row, split_half=1.0)) is None
+            halves[rank] = compare_halves(study, rank, pairs, **(SURVEY if matters else GLANCE))
+            row = replace(row, split_half=halves[rank].weakest)
+        rows.append(row)
+    best, supported, reason = recommend(rows, min(map(len, pairs[0])) if pairs else 0)
+    models = {rank: fit(rank) for rank in tried}
+    return RankSelection(best.rank, supported, reason, tuple(rows), models, halves)
+
+
+def _checked_ranks(ranks: Any, study: Study) -> list[int]:
+    if study.kind == "tucker":
+        raise ValueError(
+            "model='tucker' is not supported: core consistency and the pairing of components are "
+            "not defined for it; compare its ranks with cross_validate"
+        )
+    if hasattr(ranks, "tolist"):
+        ranks = ranks.tolist()
+    listed = ranks if isinstance(ranks, Iterable) else range(1, check_rank(ranks) + 1)
+    tried = sorted({check_rank(rank) for rank in listed})
+    if not tried:
+        raise ValueError("ranks is empty; give some, such as range(1, 7)")
+    if tried[-1] ** study.values.ndim > LARGEST_CORE:
+        raise ValueError(
+            f"ranks up to {tried[-1]} are too high for core consistency; use cross_validate"
+        )
+    return tried
+
+
+def _fit(study: Study, rank: int) -> Fitted:
+    model = study.fit(rank, **SURVEY)
+    if len(_report(model).starts) >= FEWEST_STARTS or "starts" in study.options:
+        return model
+    return study.fit(rank, starts=FEWEST_STARTS)
+
+
+def _report(model: Fitted) -> Report:
+    assert model.report is not None
+    return model.report
+
+
+def _evidence(
+    study: Study, rank: int, previous: Fitted | None, model: Fitted, following: Fitted | None
+) -> RankEvidence:
+    """Losses and gains are shares of the data's sum of squares."""
+    report = _report(model)
+    loss = report.relative_error**2
+    gain = (_report(previous).relative_error ** 2 if previous else float(study.filled.any())) - loss
+    next_gain = _strongest_leftover(study, model)
+    if following:
+        next_gain = max(next_gain, loss - _report(following).relative_error ** 2)
+    noise = max(_gain_from_noise(study, rank) * loss, study.rounding)
+    slack = 1e-3 + study.rounding / max(loss, study.rounding**2)
+    agreeing = sum(
+        start <= report.objective + slack * abs(report.objective) for start in report.starts
+    )
+    return RankEvidence(
+        rank,
+        report.explained,
+        report.relative_error,
+        consistency(model, study),
+        gain / noise,
+        next_gain / noise,
+        len(report.starts),
+        agreeing,
+        degeneracy(model),
+        None,
+        findings(model),
+    )
+
+
+def _gain_from_noise(study: Study, rank: int) -> float:
+    """About the largest share of white residuals that one component can explain.
+
+    A Gaussian tensor's best rank-one term has a norm of at most σ·Σ√(rows of each mode).
+    """
+    rows = np.array(study.values.shape)
+    if study.kind == "parafac2":
+        rows[1] = study.lengths.sum() - study.samples * min(rank - 1, study.lengths.min()) / 2
+    freedom = np.count_nonzero(study.weights) - rank * (rows.sum() - len(rows) + 1)
+    return float(np.sqrt(rows).sum() ** 2 / max(freedom, 1))
+
+
+def _strongest_leftover(study: Study, model: Fitted) -> float:
+    """The share of the data that the best single component of the residuals would explain."""
+    roots, peak = np.sqrt(study.weights), np.abs(study.filled).max() or 1.0
+    residuals: Array = roots * study.residuals(model) / peak
+    if study.kind == "parafac2":  # a single component may have any profile in each slice
+        residuals, room = residuals.reshape(-1, residuals.shape[2]), study.lengths.sum()
+        density = np.count_nonzero(roots) / (room * residuals.shape[1])
+    else:
+        density = np.count_nonzero(roots) / roots.size
+    with quietly():
+        term = cpd(residuals, 1, starts=2, tol=1e-3, progress=False)
+    total = np.linalg.norm(roots * study.filled / peak) ** 2 or 1.0
+    return float(term.weights[0] ** 2 / density / total)
