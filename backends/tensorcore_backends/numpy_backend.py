@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .blas_threads import BlasThreads
+from .gathering import EntrySums
 from .protocol import Array, Backend, Precision
 
 _THREADS = BlasThreads()
@@ -90,6 +91,11 @@ class NumpyBackend(Backend):
     def add_segments(self, total: Array, rows: Array, terms: Array) -> Array:
         np.add.at(total, rows, terms)
         return total
+
+    def entry_sums(self) -> EntrySums:
+        from .entry_kernels import CompiledSums
+
+        return CompiledSums(self)
 
     def is_on_host(self, array: Array) -> bool:
         return True

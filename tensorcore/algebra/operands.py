@@ -31,6 +31,8 @@ def as_array(name: str, value: Any) -> Array:
     """`value` as a numeric array of some backend. Masked entries become NaN."""
     if is_labelled(value):
         value = value.data
+    elif hasattr(value, "pattern") and hasattr(value, "to_dense"):
+        raise TypeError(f"{name} must be a dense array, got {value!r}; use its to_dense()")
     elif hasattr(value, "array_fields"):  # a model stands for its tensor
         value = value.full()
     elif isinstance(value, list | tuple) and value and find_backend(value[0]) not in (None, HOST):
@@ -101,6 +103,12 @@ def placed_like(tree: T, template: Array) -> T:
 
     placed: T = moved_to(map_arrays(recast, tree), template)
     return placed
+
+
+def doubled(tree: T) -> T:
+    """`tree`, whose arrays are all inexact, in double precision."""
+    widened: T = map_arrays(lambda array: cast(array, DTYPES[2 * is_complex(array) + 1]), tree)
+    return widened
 
 
 def on_host(tree: T) -> T:

@@ -41,6 +41,14 @@ class Pattern:
             self._groupings[mode] = Grouping(*found)
         return self._groupings[mode]
 
+    def groupings(self) -> tuple[Grouping, ...]:
+        """Those of all modes."""
+        from tensorcore_backends.workers import share
+
+        modes = range(len(self.shape))
+        share(self.grouping, len(modes))
+        return tuple(map(self.grouping, modes))
+
     def repeats(self) -> tuple[Array, Array] | None:
         """If coordinates repeat: an order that sorts the entries, and which of them are new."""
         keys = np.zeros(len(self.indices[0]), np.int64)

@@ -10,7 +10,10 @@ from tensorcore_backends import Array, backend_of, namespace
 from ..errors import check_integer, check_mode
 from .arrays import conj, outer_lines
 from .dimension_tree import mttkrps
+from .entries import listed_mttkrp
+from .foreign import listing_of
 from .operands import as_array, is_labelled, keeping_dtype, operands
+from .pattern import Pattern, checked_coordinates
 from .stored import Stored
 
 
@@ -80,7 +83,7 @@ def multilinear_product(X: Any, matrices: Iterable[Any]) -> Array:
     named = {f"matrices[{m}]": matrix for m, matrix in enumerate(matrices) if matrix is not None}
     modes = [mode for mode, matrix in enumerate(matrices) if matrix is not None]
     with operands({"X": X, **named}) as (tensor, *factors):
-        _check_one_per_mode("matrices", matrices, tensor)
+        _check_one_per_mode("matrices", matrices, tensor.ndim)
         pairs = zip(named, factors, strict=True)
         return _multiply(tensor, dict(zip(modes, pairs, strict=True)))
 
@@ -88,22 +91,40 @@ def multilinear_product(X: Any, matrices: Iterable[Any]) -> Array:
 def mttkrp(X: Any, factors: Iterable[Any], mode: int | str) -> Array:
     """`unfold(X, mode) @ conj(khatri_rao(the other factors))`, without forming either.
 
-    `factors` has one entry per mode; the one at `mode` is not read.
+    `factors` has one entry per mode; the one at `mode` is not read. Of an incomplete tensor, only
+    the observed entries count.
     """
     factors = list(factors)
-    array = as_array("X", X)
-    if array.ndim < 2:
-        raise ValueError(f"X must have at least 2 modes, got shape {tuple(array.shape)}")
-    _check_one_per_mode("factors", factors, array)
-    target = _mode_of(X, mode, array.ndim)
-    others = [other for other in range(array.ndim) if other != target]
+    pattern, array = _entries_of(X)
+    shape = tuple(array.shape) if pattern is None else pattern.shape
+    if len(shape) < 2:
+        raise ValueError(f"X must have at least 2 modes, got shape {shape}")
+    _check_one_per_mode("factors", factors, len(shape))
+    target = _mode_of(X, mode, len(shape))
+    others = [other for other in range(len(shape)) if other != target]
     named = {f"factors[{other}]": factors[other] for other in others}
     with operands({"X": array, **named}) as (tensor, *matrices):
         check_columns(dict(zip(named, matrices, strict=True)))
         for other, name, matrix in zip(others, named, matrices, strict=True):
-            _check_length(name, matrix.shape[0], "rows", tensor, other)
+            _check_length(name, matrix.shape[0], "rows", shape, other)
+        if pattern is not None:
+            return listed_mttkrp(pattern, tensor, matrices, target)
         by_mode = [*matrices[:target], None, *matrices[target:]]
         return backend_of(tensor).compile(_mttkrp)(Stored.of(tensor), by_mode, target)
+
+
+def _entries_of(X: Any) -> tuple[Pattern | None, Array]:
+    """The pattern and the values of coordinate data, or else None and the array."""
+    X = X.data if is_labelled(X) else X
+    if listing := listing_of(X):
+        pattern = Pattern(tuple(checked_coordinates(listing.coords, X.shape).T), listing.shape)
+        values, complete = listing.values, listing.complete
+    elif isinstance(pattern := getattr(X, "pattern", None), Pattern):
+        values, complete = X.values, X.absent == 0
+    else:
+        return None, as_array("X", X)
+    with operands({"X": values}) as [known]:
+        return pattern, values if complete else namespace(known).where(known == known, known, 0.0)
 
 
 def _mttkrp(tensor: Stored, factors: Sequence[Array], mode: int) -> Array:
@@ -115,7 +136,7 @@ def _multiply(tensor: Array, by_mode: dict[int, tuple[str, Array]]) -> Array:
     matrices: list[Array | None] = [None] * tensor.ndim
     for mode, (name, matrix) in by_mode.items():
         check_columns({name: matrix})
-        _check_length(name, matrix.shape[1], "columns", tensor, mode)
+        _check_length(name, matrix.shape[1], "columns", tensor.shape, mode)
         matrices[mode] = matrix
     return backend_of(tensor).compile(_multiply_stored)(Stored.of(tensor), matrices)
 
@@ -148,16 +169,15 @@ def check_columns(matrices: dict[str, Array]) -> None:
             )
 
 
-def _check_one_per_mode(name: str, entries: Sequence[Any], tensor: Array) -> None:
-    if len(entries) != tensor.ndim:
+def _check_one_per_mode(name: str, entries: Sequence[Any], order: int) -> None:
+    if len(entries) != order:
         raise ValueError(
-            f"{name} must have one entry for each of the {tensor.ndim} modes, got {len(entries)}"
+            f"{name} must have one entry for each of the {order} modes, got {len(entries)}"
         )
 
 
-def _check_length(name: str, length: int, side: str, tensor: Array, mode: int) -> None:
-    if length != tensor.shape[mode]:
+def _check_length(name: str, length: int, side: str, shape: Sequence[int], mode: int) -> None:
+    if length != shape[mode]:
         raise ValueError(
-            f"{name} has {length} {side} but mode {mode} of the tensor has size "
-            f"{tensor.shape[mode]}"
+            f"{name} has {length} {side} but mode {mode} of the tensor has size {shape[mode]}"
         )

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, conj, identity, matmul, split_rows
+from ..algebra.arrays import Factors, conj, matmul
 from ..algebra.dimension_tree import mttkrps, projections
 from ..algebra.equations import NormalEquations
-from ..algebra.krylov import conjugate_gradient
 from ..algebra.stored import Stored, block_count, spans
-from .complete import Complete, shared_grams
-from .form import TuckerFactors, Uneven, each, present
-from .gramian import Gramian
+from .form import TuckerFactors, each, present
 from .residual import Halves
 from .row_grams import FromHoles, FromWeights, column_pairs, unpack_pairs
+from .uneven import Shrinkable, tangent
 
 
 @dataclass(frozen=True)
-class Weighted(Uneven):
+class Weighted(Shrinkable):
     tensor: Stored
     """The values, with zero where they are missing."""
     weighted: Stored
@@ -27,12 +25,10 @@ class Weighted(Uneven):
     """Booleans or reals, in the memory order of the values, and broadcasting to them."""
     row_grams: FromWeights | FromHoles
     row_scales: Factors
-    """A vector per mode whose outer product is near the weights' square root."""
     norm_squared: float | Array
     mean_weight: float
     observations: float
     shrinkage: float | None = None
-    """Relative to the mean weight, a penalty in the equations on the size of the model's terms."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,43 +51,15 @@ class Weighted(Uneven):
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
         grams = self.row_grams.grams(factors)
         for mode, rhs in mttkrps(self.weighted, lambda other: conj(factors[other])):
-            gram = grams(mode)
-            if self.shrinkage is not None:
-                sizes = shared_grams(factors)(mode) * identity(rhs.shape[1], rhs)[..., None]
-                gram = gram + self.shrinkage * self.mean_weight * sizes
-            yield mode, NormalEquations(gram, rhs)
+            yield mode, NormalEquations(self._shrunk_cp(grams(mode), factors, mode), rhs)
 
     def cp_loss(self, factors: Factors) -> Array:
         return Halves.of_cp(factors, self.tensor).loss(self.tensor, self.weights)
 
-    def gauss_newton_step(
-        self, factors: Factors, descents: Factors, damping: Array, inner: int, outer: int
-    ) -> Factors:
-        """Conjugate gradients, preconditioned by the solution for weights of rank one.
-
-        For such weights the system is that of complete data, with the factors' rows rescaled.
-        """
-        xp, scales = namespace(self.template), self.row_scales
-        nearby = Gramian.at(tuple(f * s for f, s in zip(factors, scales, strict=True)), damping)
-        scale, rhs = xp.concat(scales, axis=-1), xp.concat(descents, axis=2)
-
-        def precondition(residual: Array) -> Array:
-            steps = nearby.solve(split_rows(residual / scale, factors), inner)
-            return xp.concat(steps, axis=2) / scale
-
-        def apply(joined: Array) -> Array:
-            steps = split_rows(joined, factors)
-            change = Halves.of_cp(_tangent(factors, steps), self.tensor).expand(self.tensor)
-            images = dict(mttkrps(self.weigh(change), lambda other: conj(factors[other])))
-            damped = [
-                images[mode] + nearby.shift[:, mode, :, None] * scales[mode] ** 2 * step
-                for mode, step in enumerate(steps)
-            ]
-            return xp.concat(damped, axis=2)
-
-        if outer == 0:
-            return split_rows(precondition(rhs), factors)
-        return split_rows(conjugate_gradient(apply, precondition, rhs, outer, 0.1), factors)
+    def cp_curvature(self, factors: Factors, steps: Factors) -> Factors:
+        change = Halves.of_cp(tangent(factors, steps), self.tensor).expand(self.tensor)
+        images = dict(mttkrps(self.weigh(change), lambda other: conj(factors[other])))
+        return tuple(images[mode] for mode in range(len(factors)))
 
     def projections(self, factors: TuckerFactors) -> Iterator[tuple[int, Stored]]:
         return projections(self.weighted, lambda mode: conj(factors[mode]), present(factors))
@@ -108,29 +76,11 @@ class Weighted(Uneven):
             matmul(column_pairs(regressors[..., block]), weights[..., block].mT)
             for block in spans(fibres, block_count(members * rank * rank * fibres))
         )
-        gram = unpack_pairs(sums, rank)
-        if self.shrinkage is None:
-            return gram
-        return gram + self.shrinkage * self.mean_weight * Complete().tucker_gram(
-            core, factors, mode
-        )
+        return self._shrunk_tucker(unpack_pairs(sums, rank), core, factors, mode)
 
     def core_curvature(self, core: Stored, factors: TuckerFactors) -> Stored:
         model = Halves.of_tucker(core, factors, self.tensor).expand(self.tensor)
-        weighted = self.weigh(model)
-        if self.shrinkage is not None:
-            extra = self.shrinkage * self.mean_weight * model.values
-            weighted = Stored(weighted.values + extra, model.axes)
-        return weighted.multiply_all(each(conj, factors))
+        return self._shrunk_core(self.weigh(model).multiply_all(each(conj, factors)), core, factors)
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
         return Halves.of_tucker(core, factors, self.tensor).loss(self.tensor, self.weights)
-
-
-def _tangent(factors: Factors, steps: Factors) -> Factors:
-    """The model's first-order change, as a CP model with one block of components per mode."""
-    xp, modes = namespace(factors[0]), range(len(factors))
-    return tuple(
-        xp.concat([steps[mode] if moved == mode else factors[mode] for moved in modes], axis=1)
-        for mode in modes
-    )

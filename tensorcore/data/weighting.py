@@ -14,6 +14,7 @@ from ..errors import warn
 from ..models import Labels
 from .dense import Dense
 from .row_grams import FromHoles, FromWeights, holes_pay
+from .uneven import rank_one_scales
 from .weighted import Weighted
 
 
@@ -45,12 +46,12 @@ def weighted_form(
         return dense
     few = binary and rank is not None and holes_pay(missing, weights.shape, rank)
     row_grams, means = _row_grams(tensor, weights, _holes(weights, tensor) if few else None)
-    _warn_of_empty_slices(means, labels)
+    warn_of_empty_slices(means, labels)
     weighted, norm_squared = tensor, dense.norm_squared
     if not binary:
         weighted = Stored(tensor.values * weights, tensor.axes)
         norm_squared = float(xp.sum(dot(weighted.values, tensor.values)))
-    scales, mean = placed_like(_row_scales(means), tensor.values), float(means[0].mean())
+    scales, mean = placed_like(rank_one_scales(means), tensor.values), float(means[0].mean())
     squares = mean if binary else float(xp.mean(weights * weights))
     observations = math.prod(tensor.shape) * mean * mean / squares
     return Weighted(tensor, weighted, weights, row_grams, scales, norm_squared, mean, observations)
@@ -110,14 +111,7 @@ def _slice_means_from(holes: list[Array], shape: tuple[int, ...]) -> Factors:
     )
 
 
-def _row_scales(means: Factors) -> Factors:
-    """Square roots of the rank-one weights that have the same slice means."""
-    overall = means[0].mean()
-    share = overall ** (1 / len(means))
-    return tuple(np.sqrt(share * np.where(mean > 0, mean / overall, 1)) for mean in means)
-
-
-def _warn_of_empty_slices(means: Factors, labels: Labels | None) -> None:
+def warn_of_empty_slices(means: Factors, labels: Labels | None) -> None:
     names = list(labels or range(len(means)))
     for mode, mean in enumerate(means):
         empty = np.flatnonzero(mean == 0)

@@ -14,7 +14,7 @@ from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
 from ..data.compressed import Compressed
 from ..data.dense import Dense
-from ..data.form import DataForm
+from ..data.form import DataForm, Uneven
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, GaussNewton
@@ -121,7 +121,7 @@ class CPSearch:
     def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
         """Without the endings that win by a hair, through a component that grows in the holes."""
         ordered = ranked(endings)
-        if not (len(ordered) > 1 and isinstance(self.data, Weighted)):
+        if not (len(ordered) > 1 and isinstance(self.data, Uneven)):
             return ordered
         for position, ending in enumerate(ordered):
             if ending.objective > HAIR * ordered[0].objective:

@@ -8,8 +8,7 @@ from ..algebra.arrays import Factors, dot, gram, product
 from ..algebra.operands import on_host
 from ..algebra.stored import Stored
 from ..data.complete import Complete
-from ..data.form import DataForm
-from ..data.weighted import Weighted
+from ..data.form import DataForm, Uneven
 from ..errors import DegeneracyWarning, warn
 from ..models import CP, CPBatch, Tucker, TuckerBatch
 from ..solvers.assurance import hidden_components
@@ -63,9 +62,9 @@ def _cancelling(overlaps: Array) -> list[int]:
     return list(map(int, np.flatnonzero(groups[kept < CANCELLED * (groups @ sizes)].any(axis=0))))
 
 
-def warn_if_runaway(data: Weighted, point: Factors) -> None:
+def warn_if_runaway(data: DataForm, point: Factors) -> None:
     """Warn of a CP model that lies, or of which a component lies, nearly all in the holes."""
-    if data.is_binary:
+    if _has_holes(data):
         sizes = product([gram(factor) for factor in point]).real.sum(axis=(1, 2))
         _warn_of_holes(
             hidden_components(data, point, share=0.002).any(axis=1) | _swollen(data, sizes)
@@ -73,7 +72,7 @@ def warn_if_runaway(data: Weighted, point: Factors) -> None:
 
 
 def warn_if_tucker_runaway(data: DataForm, model: Tucker | TuckerBatch, unit: float) -> None:
-    if isinstance(data, Weighted) and data.is_binary:
+    if _has_holes(data):
         values, factors = on_host((model.core, model.factors))
         core = Stored(values / unit, tuple(range(len(factors))))
         lines = [factor.reshape(-1, *factor.shape[-2:]).mT for factor in factors]
@@ -81,7 +80,12 @@ def warn_if_tucker_runaway(data: DataForm, model: Tucker | TuckerBatch, unit: fl
         _warn_of_holes(_swollen(data, sizes))
 
 
-def _swollen(data: Weighted, sizes: Array) -> Array:
+def _has_holes(data: DataForm) -> bool:
+    """Whether entries are missing, and the others of equal weight."""
+    return isinstance(data, Uneven) and getattr(data, "is_binary", True)
+
+
+def _swollen(data: DataForm, sizes: Array) -> Array:
     """Which models, of these squared norms, are far larger than the observed entries suggest."""
     return sizes * data.mean_weight > SWOLLEN * on_host(data.norm_squared)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..data.form import Measured
-from ..data.weighted import Weighted
+from ..data.uneven import Shrinkable
 from ..solvers import ALS
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
@@ -29,7 +29,7 @@ Prepare = Callable[[str, Solver, Problem, Sequence[Ending], float], list[Ending]
 
 
 def is_scarce(data: Measured, parameters: int) -> bool:
-    return isinstance(data, Weighted) and data.observations < SCARCE * parameters
+    return isinstance(data, Shrinkable) and data.observations < SCARCE * parameters
 
 
 def tempered(prepare: Prepare, problem: Any, starts: Sequence[Ending]) -> list[Ending]:
@@ -70,7 +70,7 @@ class Rounds(NamedTuple):
             fresh = self.draw(size - len(starts)) if len(starts) < size else []
             if (
                 fresh
-                and isinstance(problem.data, Weighted)
+                and isinstance(problem.data, Shrinkable)
                 and (scarce or len(endings) >= self.first)
             ):
                 fresh = tempered(job.prepare, problem, fresh)

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Array, Precision
+from tensorcore_backends import Array, Precision, backend_of
 
 from ..algebra.arrays import DTYPES, Factors
 from ..algebra.equations import NormalEquations
 from ..algebra.operands import as_array, is_labelled, on_host, placed_like, working_dtype
 from ..constraints.binding import bind, from_row_constraints, parse
 from ..constraints.rule import Rule
+from ..data import coordinate_intake
 from ..data.form import DataForm
-from ..data.intake import prepare, read_source
+from ..data.intake import prepare, read_any_source, read_source
 from ..data.source import Source
 from ..errors import check_mode
 from ..models import CP, Model
@@ -57,7 +58,7 @@ def transform(
         scale = bound.unit if bound.traits.fixes_scale else unit
         lines[other] = lines[other] * (scale / unit)
         point = placed_like(tuple(line.astype(double) for line in lines), form.template)
-        equations = on_host(chosen.compile(_equations)(form, point, mode))
+        equations = on_host(backend_of(form.template).compile(_equations)(form, point, mode))
         scores = _solve(bound.rule, equations)[0] * scale
         return deliver(source, (scores / np.where(live, sizes, np.inf)[:, None]).T)
 
@@ -65,8 +66,13 @@ def transform(
 def _new_samples(model: CP, new_data: Any, mode: int, entry_weights: Any) -> Source:
     if is_labelled(new_data) and model.labels:
         new_data = like_the_model(new_data, model, mode)
-    dtype = working_dtype(as_array("new_data", new_data), *model.factors)
-    source = read_source(new_data, entry_weights, dtype)
+    listed = coordinate_intake.recognize(new_data.data if is_labelled(new_data) else new_data)
+    sample = as_array("new_data", new_data) if listed is None else listed.sample
+    dtype = working_dtype(sample, *model.factors)
+    if listed is None:
+        source = read_source(new_data, entry_weights, dtype)
+    else:
+        source = read_any_source(new_data, entry_weights, dtype, None)
     given, fitted = list(source.shape), list(model.shape)
     if given[:mode] + given[mode + 1 :] != fitted[:mode] + fitted[mode + 1 :] or len(given) != len(
         fitted

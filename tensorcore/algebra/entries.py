@@ -1,0 +1,191 @@
+"""The entries of coordinate data, and every sum over them that a fit needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tensorcore_backends import HOST, Array, Picked, backend_of, namespace
+
+from .arrays import conj, dot, identity, like
+from .operands import doubled, moved_to
+from .pattern import Grouping, Pattern
+from .stored import Stored
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A tree whose methods are pure. No two entries have the same coordinates.
+
+    Factors are (members, rank, rows). Numbers that belong to the entries are (members, entries), or
+    (1, entries) where the members share them, in the order of `values`; real ones may go with
+    complex factors. Methods that sum by row read only the factors of the other modes.
+    """
+
+    values: Array
+    """(entries,), in the precision of the fit."""
+    indices: tuple[Array, ...]
+    """For each mode, every entry's row: integer vectors that lie where the values do."""
+    shape: tuple[int, ...]
+    groupings: tuple[Grouping, ...]
+    weights: Array | None
+    """The entries' real, positive weights; None where all are 1. `model_at` ignores them, as do
+    the other methods when they are handed numbers."""
+    sorted_values: tuple[Array, ...]
+    """For each mode, the values times their weights, in the order of its grouping."""
+    sorted_weights: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, pattern: Pattern, values: Array, weights: Array | None = None) -> "Entries":
+        xp = namespace(values)
+        indices, groupings = moved_to((pattern.indices, pattern.groupings()), values)
+
+        def by_mode(numbers: Array) -> tuple[Array, ...]:
+            numbers = xp.astype(numbers, values.dtype, copy=False)
+            return tuple(xp.take(numbers, grouping.positions)[None, :] for grouping in groupings)
+
+        if weights is None:
+            ordered = by_mode(values), (xp.ones_like(values)[None, :],) * len(groupings)
+        else:
+            ordered = by_mode(values * weights), by_mode(weights)
+        return cls(values, indices, pattern.shape, groupings, weights, *ordered)
+
+    @property
+    def count(self) -> int:
+        return int(self.values.shape[0])
+
+    def norm_squared(self) -> float:
+        """The weighted sum of squares, added up in double precision."""
+        values = doubled(self.values[None, :])
+        return float(dot(values, self.weigh(values))[0])
+
+    def model_at(self, factors: Sequence[Array]) -> Array:
+        """The CP models' values at the entries: (members, entries)."""
+        return backend_of(self.values).entry_sums().totals(Picked(factors, self.indices))
+
+    def mttkrp(self, factors: Sequence[Array], mode: int, numbers: Array | None = None) -> Array:
+        """Each row's sum of number times the conjugate product of the other factors' rows.
+
+        (members, rank, rows). The numbers are by default the values times their weights.
+        """
+        ordered = self.sorted_values[mode] if numbers is None else self._sorted(numbers, mode)
+        return _mttkrp(self.groupings[mode], ordered, _others(factors, mode))
+
+    def grams(self, factors: Sequence[Array], mode: int, weights: Array | None = None) -> Array:
+        """Each row's Gram matrix, as `NormalEquations` takes it: (members, rank, rank, rows).
+
+        The weights are real, and by default the entries' own.
+        """
+        picked = Picked(_others(factors, mode), self.groupings[mode].others)
+        return self._grams(picked, mode, weights)
+
+    def row_sums(self, numbers: Array, mode: int) -> Array:
+        """Each row's sum of the numbers, in their dtype: (members, rows)."""
+        xp, grouping = namespace(numbers), self.groupings[mode]
+        ones = xp.ones((numbers.shape[0], 1, self.shape[int(mode == 0)]), **like(numbers))
+        ordered, picked = self._sorted(numbers, mode), Picked([ones], grouping.others[:1])
+        return backend_of(numbers).entry_sums().by_row(grouping.starts, ordered, picked)[:, 0, :]
+
+    def weigh(self, numbers: Array) -> Array:
+        return numbers if self.weights is None else numbers * self.weights
+
+    def project(
+        self, factors: Sequence[Array | None], mode: int, numbers: Array | None = None
+    ) -> Stored:
+        """The tensor of the numbers, as in `mttkrp`, times the adjoints of the other factors."""
+        lines = self._explicit(factors)
+        grouping = self.groupings[mode]
+        ordered = self.sorted_values[mode] if numbers is None else self._sorted(numbers, mode)
+        rows_of = dict(zip(_others(range(len(lines)), mode), grouping.others, strict=True))
+        halves = _halves({other: lines[other].shape[1] for other in rows_of})
+        left, right = (
+            Picked(_all_pairings([conj(lines[m]) for m in half]), [rows_of[m] for m in half])
+            for half in halves
+        )
+        sums, xp = backend_of(ordered).entry_sums(), namespace(ordered)
+        if halves[1]:
+            found = sums.outer_by_row(grouping.starts, ordered, left, right)
+        else:
+            found = sums.by_row(grouping.starts, ordered, left)[:, :, None, :]
+        axes = (mode, *halves[0], *halves[1])
+        lengths = (found.shape[0], self.shape[mode], *(lines[m].shape[1] for m in axes[1:]))
+        return Stored(xp.reshape(xp.permute_dims(found, (0, 3, 1, 2)), lengths), axes)
+
+    def tucker_at(self, core: Stored, factors: Sequence[Array | None]) -> Array:
+        """The Tucker models' values at the entries: (members, entries)."""
+        lines = self._explicit(factors)
+        merged = max(range(len(lines)), key=lambda mode: core.shape[mode])
+        terms = _all_pairings(_others(lines, merged))
+        terms.insert(merged, core.matrix(merged).mT @ lines[merged])
+        return self.model_at(terms)
+
+    def tucker_grams(self, core: Stored, factors: Sequence[Array | None], mode: int) -> Array:
+        """As `grams`, for one factor of a Tucker model."""
+        xp, grouping, lines = namespace(self.values), self.groupings[mode], self._explicit(factors)
+        others, rank = _others(range(len(lines)), mode), core.shape[mode]
+        merged = max(others, key=lambda other: core.shape[other])
+        rest = [other for other in others if other != merged]
+        slices = core.multiply(lines[merged].mT, merged).arranged((mode, *rest, merged))
+        slices = xp.reshape(slices, (core.members, rank, -1, self.shape[merged]))
+        # Each slice of the core makes a CP model in the other modes, whose values are regressors.
+        terms, sums = _all_pairings([lines[m] for m in rest]), backend_of(slices).entry_sums()
+        indices = [grouping.others[others.index(other)] for other in (merged, *rest)]
+        models = (Picked([slices[:, r, ...], *terms], indices) for r in range(rank))
+        regressors = xp.stack([sums.totals(model) for model in models], axis=1)
+        in_turn = xp.arange(self.count, **like(grouping.positions))
+        return self._grams(Picked([regressors], [in_turn]), mode, None)
+
+    def _grams(self, picked: Picked, mode: int, weights: Array | None) -> Array:
+        ordered = self.sorted_weights[mode] if weights is None else self._sorted(weights, mode)
+        sums = backend_of(self.values).entry_sums()
+        return sums.outer_by_row(self.groupings[mode].starts, ordered, picked, None)
+
+    def _sorted(self, numbers: Array, mode: int) -> Array:
+        return namespace(numbers).take(numbers, self.groupings[mode].positions, axis=1)
+
+    def _explicit(self, factors: Sequence[Array | None]) -> list[Array]:
+        """With the identity for each mode that is left whole."""
+        xp = namespace(self.values)
+        members = next(factor.shape[0] for factor in factors if factor is not None)
+        return [
+            xp.broadcast_to(identity(n, self.values), (members, n, n)) if lines is None else lines
+            for lines, n in zip(factors, self.shape, strict=True)
+        ]
+
+
+def listed_mttkrp(pattern: Pattern, values: Array, matrices: Sequence[Array], mode: int) -> Array:
+    """The public product, from the other modes' (rows, rank) matrices. It can be differentiated."""
+    backend = backend_of(values)
+    if backend is not HOST and all(map(backend.is_on_host, [values, *matrices])):
+        plain = [backend.to_host(matrix) for matrix in matrices]
+        return moved_to(listed_mttkrp(pattern, backend.to_host(values), plain, mode), values)
+    grouping = moved_to(pattern.grouping(mode), values)
+    ordered = backend.xp.take(values, grouping.positions)[None, :]
+    return _mttkrp(grouping, ordered, [matrix.mT[None, ...] for matrix in matrices])[0, ...].mT
+
+
+def _mttkrp(grouping: Grouping, ordered: Array, others: Sequence[Array]) -> Array:
+    picked = Picked([conj(factor) for factor in others], grouping.others)
+    return backend_of(ordered).entry_sums().by_row(grouping.starts, ordered, picked)
+
+
+def _others(items: Sequence[Array], mode: int) -> list[Array]:
+    return [items[other] for other in range(len(items)) if other != mode]
+
+
+def _halves(ranks: dict[int, int]) -> tuple[list[int], list[int]]:
+    """The modes in two groups whose ranks have about the same product. The first is not empty."""
+    halves: tuple[list[int], list[int]] = [], []
+    for mode in sorted(ranks, key=lambda mode: -ranks[mode]):
+        min(halves, key=lambda half: prod(ranks[m] for m in half)).append(mode)
+    return halves
+
+
+def _all_pairings(factors: Sequence[Array]) -> list[Array]:
+    """The lines, repeated so that their entrywise product is each row's Kronecker product."""
+    ranks, repeated = [factor.shape[1] for factor in factors], []
+    for position, factor in enumerate(factors):
+        xp, (members, rank, rows) = namespace(factor), factor.shape
+        spread = (members, prod(ranks[:position]), rank, prod(ranks[position + 1 :]), rows)
+        lines = xp.broadcast_to(factor[:, None, :, None, :], spread)
+        repeated.append(xp.reshape(lines, (members, -1, rows)))
+    return repeated
