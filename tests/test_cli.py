@@ -4,10 +4,12 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import xarray as xr
 from support import planted, true_error
 
 import tensorcore as tc
@@ -143,7 +145,7 @@ def test_version_and_help(run):
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("", 2, "{demo,cpd,tucker,parafac2,backends"),
+        ("", 2, "{demo,cpd,tucker,parafac2,"),
         ("fit X.npy", 2, "invalid choice"),
         ("cpd X.npy", 2, "--rank"),
         ("cpd X.npy --rank two", 2, "'two'"),
@@ -210,3 +212,53 @@ def test_a_closed_pipe_is_quiet():
         command = [*PROGRAM, "cpd", "X.npy", "--rank", "2"]
         process = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=60)
     assert (process.returncode, process.stderr) == (141, b"")
+
+
+@pytest.fixture
+def labelled():
+    axes = {"sample": list("abcdef"), "em": np.arange(7.0), "ex": np.arange(8)}
+    data = xr.DataArray(X.copy(), axes, name="signal")
+    data[0, 0] = np.nan
+    data = data.assign_coords(sample_included=data["sample"] != "b")
+    data.to_netcdf("data.nc", engine="h5netcdf")
+    return data
+
+
+def test_the_suffix_of_the_output_chooses_the_export(run, labelled):
+    for output in ("fit.npz", "fit.NC", "fit.csv"):
+        assert run(f"cpd data.nc --included --rank 2 --json -o {output}").json["shape"] == [5, 7, 8]
+    scores = tc.load_model("fit.npz").factor("sample")
+    assert scores["sample"].values.tolist() == list("acdef")
+    xr.testing.assert_equal(tc.load("fit.NC", "factor_sample"), scores)
+    with open("fit.csv") as stream:
+        assert f'"factor_sample","c",{scores.values[1, 0]},' in stream.read()
+
+
+def test_cpd_passes_on_its_own_options(run, monkeypatch):
+    calls, model = [], tc.cpd(X, 2)
+    monkeypatch.setattr(tc, "cpd", lambda data, _, **given: calls.append((data, given)) or model)
+    run("cpd X.npy --rank 2 --loss huber --memory-limit 2GB --checkpoint state")
+    run("cpd X.npy --rank 2 --memory-limit 1000")
+    (data, first), (_, second) = calls
+    assert isinstance(data, np.memmap)
+    assert first == {"loss": "huber", "memory_limit": "2GB", "checkpoint": Path("state")}
+    assert second == {"memory_limit": 1000}
+    assert "overwrite the input" in run("cpd X.npy --rank 2 --checkpoint X.npy").err
+
+
+def test_info_describes_data(run, labelled):
+    facts = run("info data.nc --json").json["variables"]["signal"]
+    assert (facts["shape"], facts["dtype"], facts["missing"]) == ([6, 7, 8], "float64", 1 / 42)
+    assert facts["labels"]["sample"] == list("abcdef")
+    assert facts["excluded"] == {"sample": [1]}
+    for fact in ("signal (taken by default)", "6x7x8", "2.38%", "leaves out 1: b"):
+        assert fact in run("info data.nc").out
+    several = run("info two.npz --json").json
+    assert (several["default"], list(several["variables"])) == (None, ["A", "B"])
+    assert run("info two.npz --name C").status == run("info absent.npz").status == 1
+
+
+def test_info_describes_a_saved_model(run, labelled):
+    report = run("cpd data.nc --rank 2 --json -o fit").json
+    assert run("info fit --json").json.items() >= {**report, "model": "CP"}.items()
+    assert "sample: a, b, c" in run("info fit").out

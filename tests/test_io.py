@@ -31,11 +31,23 @@ def fill_group(group, content):
             fill_group(node, {field: item for field, item in value.items() if field != "class"})
         elif isinstance(value, str):
             node, kind = group.create_dataset(name, data=np.uint16([[*value.encode()]]).T), "char"
+        elif value.dtype == object:
+            node, kind = group.create_dataset(name, data=references(group.file, value).T), "cell"
+        elif value.dtype.kind == "U":
+            codes = np.uint16([[*row.encode()] for row in value])
+            node, kind = group.create_dataset(name, data=codes.T), "char"
         else:
             if np.iscomplexobj(value):
                 value = np.rec.fromarrays([value.real, value.imag], names="real,imag")
             node, kind = group.create_dataset(name, data=value.T, compression="gzip"), "double"
         node.attrs["MATLAB_class"] = np.bytes_(kind)
+
+
+def references(file, cells):
+    store = file.require_group("#refs#")
+    content = {str(len(store) + n): cell for n, cell in enumerate(cells.flat)}
+    fill_group(store, content)
+    return np.array([store[name].ref for name in content], h5py.ref_dtype).reshape(cells.shape)
 
 
 def matlab_object(kind, **content):

@@ -1,11 +1,9 @@
 """The options that the fitting commands share, and the files they read and write."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-
-from tensorcore_backends import Array
 
 from ..algebra.arrays import DTYPES
 from ..io import load
@@ -32,26 +30,52 @@ _FIT_OPTIONS: dict[str, dict[str, Any]] = {
 """By the library's keyword, how its option is parsed."""
 
 
-def add_input_arguments(parser: ArgumentParser) -> None:
+def add_file_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=as_path, metavar="FILE", help=", ".join(READERS))
-    parser.add_argument("--name", help="the array to fit, where the file holds several")
+    parser.add_argument("--name", help="the array to take, where the file holds several")
+    parser.add_argument(
+        "--modes",
+        type=lambda text: text.split(","),
+        metavar="A,B,C",
+        help="the columns of a long table that are its modes",
+    )
+
+
+def add_input_arguments(parser: ArgumentParser) -> None:
+    add_file_arguments(parser)
+    parser.add_argument(
+        "--included", action="store_true", help="apply the include lists of a PLS_Toolbox DataSet"
+    )
 
 
 def add_fit_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--nonnegative", action="store_true", default=None, help="allow no negative entries"
     )
-    for keyword, settings in _FIT_OPTIONS.items():
-        parser.add_argument(f"--{keyword.replace('_', '-')}", **settings)
-    parser.add_argument("-o", "--output", type=as_path, metavar="MODEL.npz", help="save the model")
+    add_options(parser, _FIT_OPTIONS)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=as_path,
+        metavar="MODEL.npz",
+        help="save the model; a name ending in .nc or .csv exports it",
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def fit_options(arguments: Namespace) -> dict[str, Any]:
+def add_options(parser: ArgumentParser, options: dict[str, dict[str, Any]]) -> None:
+    for keyword, settings in options.items():
+        parser.add_argument(f"--{keyword.replace('_', '-')}", **settings)
+
+
+def given_options(arguments: Namespace, keywords: Iterable[str]) -> dict[str, Any]:
     """The keywords for the options that were given; the rest keep the library's defaults."""
-    options = {keyword: getattr(arguments, keyword) for keyword in _FIT_OPTIONS}
-    options["constraints"] = "nonnegative" if arguments.nonnegative else None
-    return {keyword: value for keyword, value in options.items() if value is not None}
+    return {key: value for key in keywords if (value := getattr(arguments, key)) is not None}
+
+
+def fit_options(arguments: Namespace) -> dict[str, Any]:
+    constraints = {"constraints": "nonnegative"} if arguments.nonnegative else {}
+    return given_options(arguments, _FIT_OPTIONS) | constraints
 
 
 def check_output(arguments: Namespace) -> None:
@@ -67,6 +91,7 @@ def check_target(option: str, output: Path | None, inputs: Iterable[Path]) -> No
         raise ValueError(f"{option} {output} would overwrite the input file; choose another name")
 
 
-def read_input(arguments: Namespace) -> Array:
+def read_input(arguments: Namespace, reader: Callable[..., Any] = load) -> Any:
     check_output(arguments)
-    return load(arguments.file, arguments.name)
+    choice = {"included": arguments.included, "modes": arguments.modes}
+    return reader(arguments.file, arguments.name, **choice)

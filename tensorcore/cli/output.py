@@ -4,6 +4,7 @@ import json
 import math
 from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ..io.variable import format_shape
@@ -14,16 +15,21 @@ def deliver(model: Model, arguments: Namespace, heading: str, **facts: Any) -> N
     """Save and report a fitted model as the options ask. `facts` join the report in JSON."""
     assert model.report is not None
     if arguments.output:
-        model.save(arguments.output)
+        _write(model, arguments.output)
     if arguments.json:
         print_json({**model.report.to_dict(), "shape": model.shape, **facts})
         return
     print(heading)
     saved = {"saved to": str(arguments.output)} if arguments.output else {}
-    print_table({"shape": format_shape(model.shape), **_summary(model.report), **saved})
+    print_table({"shape": format_shape(model.shape), **summary(model.report), **saved})
 
 
-def _summary(report: Report) -> dict[str, str]:
+def _write(model: Model, path: Path) -> None:
+    exports = {".nc": model.to_netcdf, ".csv": model.to_csv}
+    exports.get(path.suffix.lower(), model.save)(path)
+
+
+def summary(report: Report) -> dict[str, str]:
     places = dict.fromkeys(f"{stage.backend} ({stage.device})" for stage in report.stages)
     seconds = sum(stage.seconds for stage in report.stages)
     return {
@@ -37,7 +43,7 @@ def _summary(report: Report) -> dict[str, str]:
 
 
 def print_table(rows: Mapping[str, str]) -> None:
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     for name, text in rows.items():
         print(f"  {name:{width}}  {text}")
 

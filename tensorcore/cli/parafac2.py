@@ -5,8 +5,8 @@ from argparse import Namespace
 import tensorcore as tc
 
 from ..io import load_slices
-from .cpd import add_arguments
-from .fitting import check_output, fit_options
+from .cpd import add_component_arguments as add_arguments
+from .fitting import fit_options, read_input
 from .output import deliver
 
 __all__ = ["add_arguments", "run"]
@@ -16,7 +16,6 @@ def run(arguments: Namespace) -> None:
     options = fit_options(arguments)
     if options.pop("method", "auto") != "auto":
         raise ValueError("--method does not apply: PARAFAC2 has only one method")
-    check_output(arguments)
-    model = tc.parafac2(load_slices(arguments.file, arguments.name), arguments.rank, **options)
+    model = tc.parafac2(read_input(arguments, load_slices), arguments.rank, **options)
     heading = f"PARAFAC2 model of rank {model.rank}"
     deliver(model, arguments, heading, rank=model.rank, lengths=model.lengths)

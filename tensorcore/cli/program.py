@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from . import backends, bench, cpd, demo, parafac2, tucker
+from . import backends, bench, cpd, demo, info, parafac2, tucker
 
 COMMANDS = {
     "demo": demo,
     "cpd": cpd,
     "tucker": tucker,
     "parafac2": parafac2,
+    "info": info,
     "backends": backends,
     "bench": bench,
 }

@@ -52,7 +52,7 @@ def _fit(arguments: Namespace) -> tc.Tucker:
     options.pop("method", None)
     ranks = [rank for group in arguments.ranks for rank in group]
     data = read_input(arguments)
-    return tc.tucker(data, ranks * data.ndim if len(ranks) == 1 else ranks, **options)
+    return tc.tucker(data, ranks * len(data.shape) if len(ranks) == 1 else ranks, **options)
 
 
 def _truncate(arguments: Namespace) -> tc.Tucker:

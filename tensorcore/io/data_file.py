@@ -48,7 +48,8 @@ def load(
     Args:
         included: Keep only what the include lists of a PLS_Toolbox DataSet name.
         modes: The columns of a long table that are its modes. By default, all but the values.
-        lazy: Leave the array on the disk. By default, only if it could not fit in memory.
+        lazy: Leave an .npy, HDF5, netCDF or Zarr array on the disk. By default, only if it could
+            not fit in memory. The other formats are always read.
     """
     with opened(path, name, modes) as variables:
         data = read(variables[choose(variables, name)], lazy)
@@ -108,11 +109,7 @@ def _reader(path: Path) -> str:
 
 
 def read(variable: Variable, lazy: bool | None = None) -> Any:
-    if lazy is None:
-        lazy = variable.open is not None and not fits_in_memory(variable.nbytes)
-    if lazy:
-        if variable.open is None:
-            raise ValueError("lazy=True needs an .npy, HDF5, netCDF or Zarr file")
+    if variable.open and (not fits_in_memory(variable.nbytes) if lazy is None else lazy):
         return variable.open()
     data = variable.read()
     if isinstance(data, np.ndarray | np.generic):

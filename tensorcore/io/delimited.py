@@ -17,7 +17,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 
 _SAMPLED_LINES = 40
 _QUOTED = re.compile(r'"[^"]*"')
-_SPACED_DECIMAL_COMMAS = re.compile(r"\s*([-+]?\d+(,\d+)?([eE][-+]?\d+)?( +|$)){3,}")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
 def read_rows(path: Path, errors: str = "strict") -> Rows:
@@ -44,10 +44,16 @@ def find_separator(lines: Sequence[str]) -> str | None:
     filled = [line for line in lines if line and not line.isspace()]
     sample = [_QUOTED.sub("", line) for line in filled[:: len(filled) // _SAMPLED_LINES or 1]]
     counts = {mark: sum(mark in line for line in sample) for mark in "\t;,"}
-    counts[","] -= sum("," in s and bool(_SPACED_DECIMAL_COMMAS.fullmatch(s)) for s in sample)
+    counts[","] -= sum(map(_has_only_decimal_commas, sample))
     # A decimal comma is as frequent as the separator beside it, so the comma comes last.
     enough = max(max(counts.values()) / 2, len(sample) / 5)
     return next((mark for mark, count in counts.items() if count > enough), None)
+
+
+def _has_only_decimal_commas(line: str) -> bool:
+    words = line.split()
+    marked = [word for word in words if "," in word]
+    return len(words) > 2 and bool(marked) and all(map(_DECIMAL_COMMA.fullmatch, marked))
 
 
 def to_float(cell: str) -> float | None:

@@ -1,10 +1,10 @@
 """A long table, with a column for each mode and one for the values, as a labelled array."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import zip_longest
 from math import prod
 from statistics import median_high
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import xarray
 
 from tensorcore_backends import Array
 
-from .delimited import Rows, is_number, to_floats
+from .delimited import MISSING, Rows, is_number, to_floats
 from .variable import Variable, Variables, fits_in_memory, format_shape
 
 _FORMAT = "the format is a header row, a column for each of 2 or more modes, and a column of values"
@@ -36,9 +36,7 @@ def table_variables(rows: Rows, name: str | None, modes: Sequence[str] | None) -
     columns = _columns(rows)
     value = _find(columns, name) if name else next((c for c in columns if c.lower() == "value"), "")
     if modes is None:
-        last = value or list(columns)[-1]
-        axes = {title: _axis(cells) for title, cells in columns.items() if title != last}
-        axes = _without_measurements(axes)
+        axes = _guessed_axes(columns, value)
     else:
         titles = [_find(columns, mode) for mode in modes]
         axes = {title: _axis(columns[title]) for title in titles}
@@ -60,8 +58,12 @@ def _columns(rows: Rows) -> dict[str, Sequence[str]]:
     if (start := next(headers, None)) is None:
         raise ValueError(f"no row names its {width} columns; {_FORMAT}")
     columns: dict[str, Sequence[str]] = {}
-    for position, column in enumerate(zip_longest(*rows[start:], fillvalue="")):
-        title, cells = column[0].strip(), column[1:]
+    length = max(map(len, rows[start:]))
+    flat: list[str] = []
+    for row in rows[start:]:
+        flat += row if len(row) == length else row + [""] * (length - len(row))
+    for position in range(length):
+        title, cells = flat[position].strip(), flat[length + position :: length]
         if title in columns:
             raise ValueError(f"two columns are called {title!r}; rename one")
         if title:
@@ -92,32 +94,52 @@ def _find(columns: dict[str, Sequence[str]], name: str) -> str:
 def _axis(cells: Sequence[str]) -> _Axis:
     """Numbers and dates ascend; other labels keep the order in which they first appear."""
     positions, distinct = pd.factorize(np.array(cells, object))
-    labels = _typed([cell.strip() for cell in distinct])
+    labels = _typed([unicodedata.normalize("NFC", " ".join(cell.split())) for cell in distinct])
     merged, labels = pd.factorize(labels, sort=labels.dtype != object)
     return _Axis(labels.astype(str) if labels.dtype == object else labels, merged[positions])
 
 
 def _typed(words: list[str]) -> Array:
-    with suppress(ValueError, OverflowError):
-        if all(map(_ISO_DATE.fullmatch, words)):
-            return np.array(words, "datetime64[us]")
-        if all(map(is_number, words)) and not any(map(_LEADING_ZERO.match, words)):
-            whole = all(word.lstrip("+-").isdecimal() for word in words)
-            return np.array(words, np.int64) if whole else to_floats(words)
+    plain = [unicodedata.normalize("NFKC", word) for word in words]
+    present = [word for word in plain if word.lower() not in MISSING]
+    dated = all(map(_ISO_DATE.fullmatch, present))
+    numeric = all(map(is_number, present)) and not any(map(_LEADING_ZERO.match, present))
+    if present and (dated or numeric):
+        if len(present) < len(words):  # NA is a label only among words
+            return np.array(["" if word.lower() in MISSING else word for word in plain], object)
+        with suppress(ValueError, OverflowError):
+            if dated:
+                return np.array(plain, "datetime64[us]")
+            whole = all(word.lstrip("+-").isdecimal() for word in plain)
+            return np.array(plain, np.int64) if whole else to_floats(plain)
     return np.array(words, object)
 
 
-def _without_measurements(axes: dict[str, _Axis]) -> dict[str, _Axis]:
-    """Columns that change from row to row are no modes, if the others make a table without them."""
-    count = max((len(axis.positions) for axis in axes.values()), default=0)
-    rest = {title: a for title, a in axes.items() if len(a.labels) <= max(_FEW, count / 2)}
-    if 2 <= len(rest) < len(axes):
-        cells = prod(len(axis.labels) for axis in rest.values())
-        if cells < 2 * count and _repeated_row(rest) is None:
-            return rest
-    if count > _FEW and sum(len(axis.labels) == count for axis in axes.values()) > 1:
-        raise ValueError(f"it looks like a wide table, but {_FORMAT}; name those with modes=")
-    return axes
+def _guessed_axes(columns: dict[str, Sequence[str]], value: str) -> dict[str, _Axis]:
+    """All the columns but that of the values, which is by default the last, and other measurements.
+
+    Those change from row to row, and the rest fill most of an array without them.
+    """
+    last = value or list(columns)[-1]
+    count = len(columns[last])
+    distinct = {title: len(set(cells)) for title, cells in columns.items() if title != last}
+    steady = {t: _axis(columns[t]) for t, n in distinct.items() if n <= max(_FEW, count / 2)}
+    if len(steady) == len(distinct) or _fills_array(steady, count):
+        return steady
+    if not value and _fills_array(with_last := steady | {last: _axis(columns[last])}, count):
+        return with_last
+    unique = [title for title, number in distinct.items() if number == count]
+    if len(unique) > 1 or (unique and not value):
+        raise ValueError(
+            f"its column {unique[0]!r} differs in every row, as in a wide table, but {_FORMAT}; "
+            "name the modes' columns with modes="
+        )
+    return {title: steady.get(title) or _axis(columns[title]) for title in distinct}
+
+
+def _fills_array(axes: dict[str, _Axis], count: int) -> bool:
+    cells = prod(len(axis.labels) for axis in axes.values())
+    return len(axes) > 1 and cells < 2 * count and _repeated_row(axes) is None
 
 
 def _repeated_row(axes: dict[str, _Axis]) -> int | None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
+from ..data.coordinates import SparseTensor
 from ..models import CP, Tucker
 from .delimited import is_number
 from .labelled import INCLUDED
-from .tensor_text import sparse_tensor
 from .variable import NUMERIC_KINDS, Variable, Variables
 
 WRAPPER_CLASSES = ("tensor", "dataset")
@@ -43,12 +43,12 @@ def _built(record: Record, shape: tuple[int, ...]) -> Any:
     field = record.field
     if record.kind == "sptensor":
         coords = field("subs").astype(np.int64).reshape(-1, len(shape))
-        return sparse_tensor(coords - 1, _real(field("vals")).ravel(), shape)
+        return SparseTensor(coords - 1, _real(field("vals")).ravel(), shape)
     factors = tuple(map(_real, field("u").flat))
     if record.kind == "ktensor":
         return CP(_real(field("lambda")).ravel(), factors)
     core, ranks = field("core"), tuple(factor.shape[1] for factor in factors)
-    entries = _built(core, ranks).full() if core.kind == "sptensor" else core.field("data")
+    entries = _built(core, ranks).to_dense() if core.kind == "sptensor" else core.field("data")
     return Tucker(_real(entries).reshape(ranks), factors)
 
 

@@ -6,8 +6,10 @@ is renamed or changes its meaning needs a new `VERSION` and a translation of the
 
 import json
 import math
+import zipfile
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,14 @@ def load_model(path: FilePath) -> Model:
         if not isinstance(model, Model):
             raise ValueError("it is damaged: its header describes no model")
     return model
+
+
+def is_model_file(path: Path) -> bool:
+    """Whatever its suffix."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return f"{HEADER}.npy" in archive.namelist()
 
 
 def _record_fields(kind: Any) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def _groups(path: Path) -> dict[str, dict[str, Any]]:
         raise ValueError("it is in the CDF-5 format; convert it with 'nccopy -k netCDF-4'")
     with h5py.File(path, "r") as file:
         # xarray follows every link and reads coordinates unasked, so all is checked first.
-        file.visititems_links(_refuse_external)
+        _refuse_external_links(file)
         datasets = hdf5.datasets(file)
         for dataset in datasets.values():
             if not _is_bare_dimension(dataset):
@@ -49,6 +49,7 @@ def _is_bare_dimension(dataset: h5py.Dataset) -> bool:
     return "not a netCDF variable" in str(dataset.attrs.get("NAME"))
 
 
-def _refuse_external(name: str, link: Any) -> None:
-    if isinstance(link, h5py.ExternalLink):
+def _refuse_external_links(file: h5py.File) -> None:
+    name = file.visititems_links(lambda k, v: k if isinstance(v, h5py.ExternalLink) else None)
+    if name:
         raise ValueError(f"{name} is a link to another file; copy its entries into this one")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from . import tensor_text
 from .data_file import EXCEL_SUFFIXES
@@ -12,6 +11,7 @@ from .delimited import Rows, find_separator, split_rows
 from .files import open_text
 from .long_table import table_variables
 from .variable import Variables
+from .workbook import read_sheets
 
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
@@ -50,7 +50,7 @@ def _refuse_thousands(rows: Rows) -> None:
 
 def _workbook_variables(path: Path, name: str | None, modes: Sequence[str] | None) -> Variables:
     """`name` is a column, a sheet or `sheet.column`. Sheets of notes are passed over."""
-    sheets = _sheets(path)
+    sheets = read_sheets(path)
     for title, rows in sheets.items():
         if name and f"{name}.".startswith(f"{title}."):
             found = table_variables(rows, name[len(title) + 1 :] or None, modes)
@@ -69,18 +69,3 @@ def _workbook_variables(path: Path, name: str | None, modes: Sequence[str] | Non
 
 def _qualified(tables: dict[str, Variables]) -> Variables:
     return {f"{title}.{k}": v for title, table in tables.items() for k, v in table.items()}
-
-
-def _sheets(path: Path) -> dict[str, Rows]:
-    """The stored values as text. Formulas and macros are not run."""
-    from python_calamine import CalamineWorkbook
-
-    with path.open("rb") as stream:
-        book = CalamineWorkbook.from_filelike(stream)
-    cells = {title: book.get_sheet_by_name(title).to_python() for title in book.sheet_names}
-    texts = {title: [list(map(_text, row)) for row in rows] for title, rows in cells.items()}
-    return {title: list(filter(any, rows)) for title, rows in texts.items() if rows}
-
-
-def _text(cell: Any) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()

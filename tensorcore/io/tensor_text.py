@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
+from ..data.coordinates import SparseTensor
 from ..models import CP
 from .files import open_text
 from .variable import Variable, Variables
@@ -37,12 +38,6 @@ def variables(path: Path) -> Iterator[Variables]:
                     "format) nor a line of indices and a value (FROSTT's format)"
                 )
     yield {path.name.partition(".")[0]: found}
-
-
-def sparse_tensor(coords: Array, values: Array, shape: tuple[int, ...]) -> Any:
-    from ..data.coordinates import SparseTensor
-
-    return SparseTensor(coords, values, shape)
 
 
 def next_words(stream: TextIO) -> list[str]:
@@ -103,18 +98,20 @@ def _entries(stream: TextIO, order: int) -> tuple[Array, Array]:
     """Indices from 0, and values. A file counts from 1 unless it holds an index 0."""
     table = _table(stream, [("coords", np.int64, (order,)), ("value", float)])
     coords = table["coords"]
+    if coords.min(initial=0) < 0:
+        raise ValueError(f"it has the index {coords.min()}, but indices count from 1 or 0")
     return coords - int(coords.all()), table["value"].copy()
 
 
-def _toolbox_sparse(stream: TextIO) -> Any:
+def _toolbox_sparse(stream: TextIO) -> SparseTensor:
     shape, [count] = _shape(stream), _sizes(stream, 1)
     if len(shape) < 2:
         raise ValueError(f"a sparse tensor needs at least 2 modes, and it has {len(shape)}")
     coords, values = _entries(stream, len(shape))
     _check_count(count, len(values))
-    return sparse_tensor(coords, values, shape)
+    return SparseTensor(coords, values, shape)
 
 
-def _frostt(stream: TextIO, order: int) -> Any:
+def _frostt(stream: TextIO, order: int) -> SparseTensor:
     coords, values = _entries(stream, order)
-    return sparse_tensor(coords, values, tuple(int(column.max()) + 1 for column in coords.T))
+    return SparseTensor(coords, values, tuple(int(column.max()) + 1 for column in coords.T))

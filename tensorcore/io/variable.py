@@ -1,11 +1,12 @@
 """What the reader of a format finds in a file."""
 
-import os
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from ..data.memory import machine_memory
 
 NUMERIC_KINDS = "biufc"
 
@@ -42,7 +43,7 @@ def format_shape(shape: tuple[int, ...]) -> str:
 
 
 def fits_in_memory(nbytes: int) -> bool:
-    return nbytes <= _HARMLESS_BYTES or nbytes <= os.sysconf("SC_PHYS_PAGES") * 4096 / 2
+    return nbytes <= machine_memory() / 2
 
 
 def check_stored(name: str, declared: Variable, stored: int, ratio: int = _DEFLATE_RATIO) -> None:

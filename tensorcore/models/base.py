@@ -90,6 +90,31 @@ class Model(ABC):
 
         save_model(self, path)
 
+    def factor(self, mode: int | str) -> Any:
+        """The factor of a mode, given by number or name, as a labelled `xarray.DataArray`."""
+        from ..io.model_labels import labelled_factor
+
+        return labelled_factor(self, mode)
+
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset` of the model's arrays, labelled, with the fit in its attributes."""
+        from ..io.model_labels import to_dataset
+
+        return to_dataset(self)
+
+    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_xarray()` as netCDF-4."""
+        from ..io.exports import write_netcdf
+
+        write_netcdf(self.to_xarray(), path)
+
+    def to_csv(self, path: str | os.PathLike[str], mode: int | str | None = None) -> None:
+        """Write all the arrays as one labelled table, or only the factor of `mode`."""
+        from ..io.exports import array_table, model_table, write_csv
+
+        rows = model_table(self.to_xarray()) if mode is None else array_table(self.factor(mode))
+        write_csv(rows, path)
+
     def plot(self) -> Any:
         """A matplotlib figure of the factors, one panel per mode."""
         from ..plot import plot_model
