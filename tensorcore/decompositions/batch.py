@@ -16,7 +16,7 @@ from ..data.stack import prepare_stack
 from ..data.weighted import Weighted
 from ..models import CP, CPBatch, Tucker, TuckerBatch
 from ..models.batch import Batch
-from ..solvers import Algebraic
+from ..solvers import Algebraic, Stochastic
 from ..solvers.compression import SMALL
 from .batch_job import BatchJob
 from .batch_plans import plan_cps, plan_tuckers
@@ -24,6 +24,7 @@ from .cp_result import build_cps, point_of
 from .cp_setup import Method, check_method, check_rank, default_tolerances, lacks_a_scale, pose
 from .cpd import cpd
 from .degeneracy import warn_if_degenerate, warn_if_runaway, warn_if_tucker_runaway
+from .loss_setup import check_loss
 from .options import check_init, check_options, computing
 from .tucker import tucker
 from .tucker_result import build_tuckers
@@ -38,7 +39,7 @@ def cpd_batch(
     *,
     constraints: Any = None,
     entry_weights: Any = None,
-    loss: str = "squared",
+    loss: Any = "squared",
     method: str | Method = "auto",
     backend: str | None = None,
     device: Any = None,
@@ -50,19 +51,21 @@ def cpd_batch(
 
     The arguments are those of `cpd`, with these differences. Modes are those of one tensor.
     `entry_weights` broadcasts to the stack. `init` may also be a `CPBatch`. `max_iter` limits each
-    start. A callback sees the sum of the objectives, and the models as a batch.
+    start. A callback sees the sum of the objectives, and the models as a batch. With another
+    loss, or with the algebraic or stochastic method, the tensors are fitted one after another.
     """
     rank = check_rank(rank)
     checked = check_options((CP, CPBatch), precision=precision, **options)
     source, single = _read_stack(stack, entry_weights, dtype, checked.init)
     per_mode = parse(constraints, len(single.shape), single.labels)
+    loss = check_loss(loss)
     solver = check_method(method, loss, any(per_mode), checked.init)
     if not isinstance(checked.init, str):
         first = checked.init if isinstance(checked.init, CP) else checked.init[0]
         check_init(single, first, first.rank, rank)
     with computing(source, backend, device, precision) as place:
-        prepared = _together(source, *place, checked.callback is not None)
-        if prepared is not None and not isinstance(solver, Algebraic):
+        separate = loss is not None or isinstance(solver, Algebraic | Stochastic)
+        if not separate and (prepared := _together(source, *place, checked.callback is not None)):
             problem, modes = pose(prepared, per_mode, rank, source.dtype)
             if not lacks_a_scale(modes):
                 build = partial(build_cps, single, modes, prepared.unit)
@@ -76,7 +79,8 @@ def cpd_batch(
                 warn_if_degenerate(models)
                 return models
     where = {"backend": backend, "device": device, "precision": precision}
-    fit = partial(cpd, rank=rank, constraints=dict(enumerate(per_mode)), method=method, **where)
+    how = {"constraints": dict(enumerate(per_mode)), "loss": loss or "squared", "method": method}
+    fit = partial(cpd, rank=rank, **how, **where)
     return _one_by_one(CPBatch, fit, source, single, options)
 
 

@@ -12,15 +12,16 @@ from ..constraints.binding import BoundMode, bind
 from ..data.intake import prepare
 from ..data.source import Prepared, Source
 from ..errors import check_choice, check_integer
-from ..solvers import ALS, LBFGS, Algebraic, GaussNewton
+from ..solvers import ALS, LBFGS, Algebraic, GaussNewton, Stochastic
 from ..solvers.cp_problem import CPProblem
 
-Method = ALS | GaussNewton | LBFGS | Algebraic
+Method = ALS | GaussNewton | LBFGS | Stochastic | Algebraic
 METHODS: dict[str, Method | None] = {
     "auto": None,
     "als": ALS(),
     "gauss-newton": GaussNewton(),
     "lbfgs": LBFGS(),
+    "stochastic": Stochastic(),
     "algebraic": Algebraic(),
 }
 LARGEST_RANK = 10_000
@@ -34,11 +35,14 @@ def check_rank(rank: Any) -> int:
 
 
 def check_method(method: Any, loss: Any, constrained: bool, init: Any) -> Method | None:
-    """The solver, or None for "auto"."""
-    check_choice("loss", loss, ("squared",))
+    """The solver, or None for "auto". `loss` is None for least squares."""
     named = not isinstance(method, Method)
     solver: Method | None = METHODS[check_choice("method", method, METHODS)] if named else method
-    if constrained and not isinstance(solver, ALS | None):
+    if loss is not None and isinstance(solver, GaussNewton | Algebraic):
+        raise ValueError(
+            f"losses other than 'squared' are not supported by method={method!r}; use method='auto'"
+        )
+    if constrained and not isinstance(solver, ALS | Stochastic | None):
         raise ValueError(
             f"constraints are not supported by method={method!r}; use method='auto' or 'als'"
         )
@@ -67,14 +71,18 @@ def pose(
 
 
 def prepare_and_pose(
-    source: Source, place: tuple[Backend, str], per_mode: Sequence[Sequence[Constraint]], rank: int
+    source: Source,
+    place: tuple[Backend, str],
+    per_mode: Sequence[Sequence[Constraint]],
+    rank: int,
+    prepared: Prepared | None = None,
 ) -> tuple[Prepared, CPProblem, tuple[BoundMode, ...]]:
     """Where no factor can take the components' sizes, a further mode of size one does."""
-    prepared = prepare(source, *place, rank)
+    prepared = prepared or prepare(source, *place, rank)
     problem, modes = pose(prepared, per_mode, rank, source.dtype)
     if lacks_a_scale(modes):
         positive = () if source.dtype.startswith("complex") else (Nonnegative(),)
-        prepared = prepare(source.with_trailing_mode(), *place, rank)
+        prepared = prepared._replace(form=prepare(source.with_trailing_mode(), *place, rank).form)
         problem, modes = pose(prepared, (*per_mode, positive), rank, source.dtype)
     return prepared, problem, modes
 

@@ -1,25 +1,31 @@
 """The canonical polyadic decomposition."""
 
+import os
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Precision
+from tensorcore_backends import Backend, Precision
 
 from ..algebra.arrays import Factors, product, squared_norms
 from ..algebra.operands import on_host
+from ..constraints import Constraint
 from ..constraints.binding import parse
 from ..data.dense import Dense
+from ..data.excerpts import check_explicit
 from ..data.form import Uneven
 from ..data.intake import read_any_source
+from ..data.source import Source
 from ..data.weighted import Weighted
 from ..models import CP
-from ..solvers import ALS, Algebraic, GaussNewton
+from ..solvers import ALS, Algebraic, GaussNewton, Stochastic
 from ..solvers.algebraic import decompose
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
 from ..solvers.starts import balance
+from . import cp_sampling
 from .cp_holes import host_arrays
 from .cp_result import build_cps, point_of
 from .cp_search import CPSearch
@@ -27,7 +33,9 @@ from .cp_setup import Method, check_method, check_rank, default_tolerances, prep
 from .degeneracy import warn_if_degenerate, warn_if_runaway
 from .forms import PLANS
 from .job import Job
-from .options import Callback, Seed, Starts, check_init, check_options, computing
+from .loss_fit import fit_under
+from .loss_setup import check_loss
+from .options import Callback, Options, Seed, Starts, check_init, check_options, computing
 
 
 def cpd(
@@ -36,7 +44,7 @@ def cpd(
     *,
     constraints: Any = None,
     entry_weights: Any = None,
-    loss: str = "squared",
+    loss: Any = "squared",
     method: str | Method = "auto",
     starts: Starts = "auto",
     init: str | CP = "auto",
@@ -50,8 +58,9 @@ def cpd(
     progress: bool | None = None,
     callback: Callback | None = None,
     memory_limit: int | str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> CP:
-    """Fit a sum of `rank` rank-one terms to `data`, by least squares.
+    """Fit a sum of `rank` rank-one terms to `data`, by default by least squares.
 
     Args:
         data: An array of any supported library, with 2 or more modes. NaN and masked entries are
@@ -60,8 +69,10 @@ def cpd(
         constraints: One for all modes, or `{mode: constraint or list}`; see `tc.constraints`.
         entry_weights: Booleans or non-negative reals w that broadcast to the data. The loss is
             Σw|x − m|².
-        loss: "squared".
-        method: "auto", "als", "gauss-newton", "lbfgs", "algebraic", or an object from
+        loss: "squared", "huber", "absolute", "poisson", "gamma" (the model is the mean),
+            "bernoulli" (it is the log-odds), or an object with entrywise `value(x, m)` and
+            `gradient(x, m)`; see `tc.losses`.
+        method: "auto", "als", "gauss-newton", "lbfgs", "stochastic", "algebraic", or an object from
             `tc.solvers`. "auto" chooses a plan, which `report.stages` shows.
         starts: How many starts to run. "auto" runs more only while the best fit is in doubt.
         init: "auto", "random", or a `CP` model to continue from.
@@ -79,27 +90,48 @@ def cpd(
             True to stop.
         memory_limit: Bytes, or a text such as "2GB". Data on disk, or too large for the device,
             are streamed in blocks that stay within it.
+        checkpoint: A file in which progress is kept; the same call resumes from it.
 
     Returns:
         The best model found, in the library and on the device of `data`.
     """
     rank = check_rank(rank)
-    options = check_options((CP,), starts, init, tol, max_iter, seed, precision, progress, callback)
+    options = check_options(
+        (CP,), starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
+    )
     source = read_any_source(data, entry_weights, dtype, memory_limit)
     per_mode = parse(constraints, len(source.shape), source.labels)
+    loss = check_loss(loss)
     solver = check_method(method, loss, any(per_mode), init)
     if isinstance(init, CP):
         check_init(source, init, init.rank, rank)
     with computing(source, backend, device, precision) as place:
-        prepared, problem, modes = prepare_and_pose(source, place, per_mode, rank)
-        build = partial(build_cps, source, modes, prepared.unit)
-        job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
-        iterative = None if isinstance(solver, Algebraic) else solver
-        search = PLANS[type(prepared.form)].search(job, rank, modes, iterative)
-        model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
-        if isinstance(prepared.form, Uneven):
-            warn_if_runaway(job.data, point_of(model, modes, prepared.unit))
+        if loss is None:
+            model = _least_squares(source, place, per_mode, rank, solver, options)
+        else:
+            model = fit_under(loss, source, place, per_mode, rank, solver, options)
     warn_if_degenerate(model)
+    return model
+
+
+def _least_squares(
+    source: Source,
+    place: tuple[Backend, str],
+    per_mode: Sequence[Sequence[Constraint]],
+    rank: int,
+    solver: Method | None,
+    options: Options,
+) -> CP:
+    prepared, problem, modes = prepare_and_pose(source, place, per_mode, rank)
+    if isinstance(solver, Stochastic):
+        check_explicit(prepared.form, "method='stochastic'")
+    build = partial(build_cps, source, modes, prepared.unit)
+    job = Job("cpd", prepared, problem, options, build, default_tolerances(source.dtype))
+    iterative = None if isinstance(solver, Algebraic | Stochastic) else solver
+    search = PLANS[type(prepared.form)].search(job, rank, modes, iterative)
+    model = job.conclude(partial(_solve, search, problem, solver, prepared.unit))
+    if isinstance(prepared.form, Uneven):
+        warn_if_runaway(job.data, point_of(model, modes, prepared.unit))
     return model
 
 
@@ -107,8 +139,11 @@ def _solve(
     search: CPSearch, problem: CPProblem, solver: Method | None, unit: float
 ) -> list[Ending]:
     job, data, init = search.job, search.data, search.options.init
-    if isinstance(init, CP):
-        return _continue(search, problem, point_of(init, search.modes, unit))
+    given = point_of(init, search.modes, unit) if isinstance(init, CP) else None
+    if isinstance(solver, Stochastic) and data.norm_squared > 0:
+        return cp_sampling.plan(solver, search, problem, given)
+    if given is not None:
+        return _continue(search, problem, given)
     if data.norm_squared == 0:
         zeros = tuple(np.zeros((1, search.rank, rows)) for rows in data.shape)
         return search.finish(job.new_starts(zeros), ALS())

@@ -4,5 +4,6 @@ from .algebraic import Algebraic
 from .als import ALS
 from .gauss_newton import GaussNewton
 from .lbfgs import LBFGS
+from .stochastic import Stochastic
 
-__all__ = ["ALS", "LBFGS", "Algebraic", "GaussNewton"]
+__all__ = ["ALS", "LBFGS", "Algebraic", "GaussNewton", "Stochastic"]

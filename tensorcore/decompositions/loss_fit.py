@@ -1,0 +1,62 @@
+"""`cpd` under another loss than least squares."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorcore_backends import Backend
+
+from ..constraints import Constraint
+from ..data.excerpts import Probe, check_explicit
+from ..data.intake import prepare
+from ..data.source import Source
+from ..models import CP
+from ..solvers import ALS, LBFGS, Stochastic
+from ..solvers.loss_problem import LossProblem, Reweighted
+from .cp_result import build_cps, point_of
+from .cp_setup import Method, default_tolerances, prepare_and_pose
+from .loss_plans import LossSearch, plan
+from .loss_setup import LossJob, fitted_to, kept_nonnegative, scored, typical_loss
+from .options import Options
+
+
+def fit_under(
+    given: Any,
+    source: Source,
+    place: tuple[Backend, str],
+    per_mode: Sequence[Sequence[Constraint]],
+    rank: int,
+    method: Method | None,
+    options: Options,
+) -> CP:
+    if source.dtype.startswith("complex"):
+        raise ValueError(
+            "losses other than 'squared' are not supported for complex data; fit real values"
+        )
+    prepared = prepare(source, *place, rank)
+    check_explicit(prepared.form, "a loss other than 'squared'")
+    loss, prepared = fitted_to(given, prepared, Probe.of(prepared.form, np.random.default_rng(0)))
+    if loss.positive and isinstance(method, LBFGS):
+        raise ValueError(
+            "a loss that needs nonnegative factors is not supported by method='lbfgs'; "
+            "use method='auto'"
+        )
+    constraints = kept_nonnegative(per_mode) if loss.positive else per_mode
+    prepared, squares, modes = prepare_and_pose(source, place, constraints, rank, prepared)
+    form = prepared.form
+    probe = Probe.of(form, np.random.default_rng(0))
+    data = scored(form, loss)._replace(norm_squared=typical_loss(form, loss, probe))
+    repeats = 3 if prod(form.template.shape) > 100 * sum(form.shape) * rank else 1
+    problem = LossProblem(data, loss, squares.rules, squares.balancer, squares.descends, repeats)
+    build = partial(build_cps, source, modes, prepared.unit)
+    job = LossJob(prepared, problem, options, build, default_tolerances(source.dtype))
+    extrapolate = method.extrapolate if isinstance(method, ALS) else True
+    solver = method if isinstance(method, LBFGS) else Reweighted(extrapolate)
+    search = LossSearch(job, rank, modes, solver, squares, probe)
+    init = point_of(options.init, modes, prepared.unit) if isinstance(options.init, CP) else None
+    return job.conclude(
+        partial(plan, search, method if isinstance(method, Stochastic) else None, init)
+    )

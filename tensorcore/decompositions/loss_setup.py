@@ -1,0 +1,161 @@
+"""Checking a loss against the data, and the job that fits under it."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorcore_backends import backend_of
+
+from ..algebra.arrays import tiny
+from ..algebra.operands import on_host, placed_like
+from ..constraints import Constraint, Fixed, Nonnegative
+from ..constraints.base import Structure
+from ..data.excerpts import Probe
+from ..data.scored import Scored, sums_of
+from ..data.source import Prepared
+from ..data.sparse import Sparse
+from ..data.weighted import Weighted
+from ..errors import check_choice
+from ..losses import Absolute, Bernoulli, Gamma, Huber, Loss, Poisson, Squared
+from ..models import CP
+from ..solvers.cp_problem import CPProblem
+from ..solvers.loss_problem import LossProblem
+from ..solvers.monitor import Monitor
+from ..solvers.outcome import Ending
+from ..solvers.own_loss import OwnLoss
+from .job import Job
+from .options import Options
+from .reporting import measure, share_of
+
+LOSSES = {
+    kind.__name__.lower(): kind for kind in (Squared, Huber, Absolute, Poisson, Gamma, Bernoulli)
+}
+
+
+def check_loss(loss: Any) -> Any:
+    """The loss as an object, or None for least squares."""
+    if isinstance(loss, str):
+        loss = LOSSES[check_choice("loss", loss, LOSSES)]
+    if isinstance(loss, type) and loss in LOSSES.values():
+        loss = loss()
+    if isinstance(loss, type) or not all(
+        callable(getattr(loss, method, None)) for method in ("value", "gradient")
+    ):
+        raise TypeError(
+            "loss must be a name, or an object (not a class) with the methods value(x, m) and "
+            f"gradient(x, m); got {loss!r}"
+        )
+    return None if type(loss) is Squared else loss
+
+
+def fitted_to(given: Any, prepared: Prepared, probe: Probe) -> tuple[Loss, Prepared]:
+    """The loss on the prepared data, and those with the unit of its objective."""
+    form, unit = prepared.form, prepared.unit
+    _check_domain(given, form, unit)
+    if type(given) in LOSSES.values() and (unit == 1 or given.degree is not None):
+        loss, degree = given, given.degree or 0
+        if isinstance(given, Huber) and given.delta is not None:
+            loss = Huber(given.delta / unit)
+    else:
+        few = probe.values[:: 1 + len(probe.values) // 64] if len(probe.values) else np.zeros(1)
+        loss, degree = OwnLoss.of(given, unit, probe.size, placed_like(few, form.template)), 0
+    exponent = math.log2(prepared.weight_unit) + (degree - 2) * math.log2(unit)
+    if abs(exponent) > 1000:
+        raise ValueError(f"data near {unit:.0e} are too extreme for this loss; rescale them")
+    return loss, prepared._replace(weight_unit=2.0**exponent)
+
+
+def _check_domain(loss: Any, form: Any, unit: float) -> None:
+    least, most = getattr(loss, "domain", Loss.domain)
+    if (least, most) == Loss.domain:
+        return
+    xp, values = backend_of(form.template).xp, form.template
+    if isinstance(form, Weighted):
+        values = values[xp.broadcast_to(xp.astype(form.weights, xp.bool), values.shape)]
+    found = [float(end(values)) * unit for end in (xp.min, xp.max) if math.prod(values.shape)]
+    if isinstance(form, Sparse) and form.entries.count < math.prod(form.shape):
+        found.append(0.0)
+    if not least <= min(found) <= max(found) <= most:
+        start = "above 0" if 0 < least < sys.float_info.min else f"of at least {least:g}"
+        wanted = start if most == math.inf else f"from {least:g} to {most:g}"
+        raise ValueError(
+            f"the {type(loss).__name__} loss needs data {wanted}, got values from {min(found):g} "
+            f"to {max(found):g}; set the others to NaN to omit them, or choose another loss"
+        )
+
+
+def kept_nonnegative(per_mode: Sequence[Sequence[Constraint]]) -> list[Sequence[Constraint]]:
+    """The constraints of a model that its loss wants nonnegative."""
+    kept: list[Sequence[Constraint]] = []
+    for mode, constraints in enumerate(per_mode):
+        structure = next((each for each in constraints if isinstance(each, Structure)), None)
+        if structure is None or Nonnegative in structure.companions:
+            kept.append((*constraints, Nonnegative()))
+        elif isinstance(structure, Fixed) and np.all(structure.matrix >= 0):
+            kept.append(constraints)
+        else:
+            raise ValueError(
+                f"{structure!r} in mode {mode} is not supported with this loss, which needs "
+                "nonnegative factors; drop the constraint, or choose another loss"
+            )
+    return kept
+
+
+def scored(form: Any, loss: Loss, like: Scored | None = None) -> Scored:
+    size = form.norm_squared if like is None else like.norm_squared
+    return Scored(sums_of(form, loss), form.shape, form.template, size)
+
+
+def typical_loss(form: Any, loss: Loss, probe: Probe) -> float:
+    """About the sum of |x·∂loss/∂m| at a poor model: what rounding errors are relative to."""
+    entries = math.prod(form.shape) * (probe.density or 1.0)
+    if isinstance(loss, Huber):
+        return entries * probe.size * min(loss.delta or math.inf, probe.size)
+    x = placed_like(np.full((1, 1), probe.size), form.template)
+    slope = float(on_host(abs(loss.gradient(x, 2 * x) * x))[0, 0])
+    return entries * slope + tiny(x) if slope < 1e30 * probe.size else entries
+
+
+class _SignedMonitor(Monitor):
+    def in_user_units(self, objective: float) -> float:
+        """A caller's loss may be negative."""
+        return math.copysign(super().in_user_units(abs(objective)), objective)
+
+
+class LossJob(Job[CP]):
+    problem: Any
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        problem: LossProblem,
+        options: Options,
+        build: Callable[[Sequence[Ending]], Sequence[CP]],
+        tolerances: tuple[float, float],
+    ) -> None:
+        under_loss = prepared._replace(form=problem.data)
+        super().__init__("cpd", under_loss, problem, options, build, tolerances)
+        self.form, self.unit, self.problem = prepared.form, prepared.unit, problem
+        unit = prepared.objective_unit
+        self.monitor = _SignedMonitor("cpd", options.progress, options.callback, unit)
+
+    def note(self, choice: str) -> None:
+        """Let the report show something that the fit has chosen."""
+        with self.monitor.stage(choice, np.empty(0)):
+            pass
+
+    def remeasured(self, endings: Sequence[Ending]) -> list[Ending]:
+        """Starts that ran under another loss, with their objectives under this one."""
+        measured = []
+        for ending in endings:
+            objective = self._measure(ending._replace(objective=math.nan))[2]
+            self._reached[ending.start] = objective
+            measured.append(ending._replace(objective=objective))
+        return measured
+
+    def relative_squared_error(self, ending: Ending, loss: float) -> float:
+        [squares], _ = measure(CPProblem.free(self.form), [ending], doubt=True)
+        return share_of(float(squares), self.form.norm_squared)

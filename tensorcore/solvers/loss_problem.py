@@ -1,0 +1,139 @@
+"""The objective of a CP model under any entrywise loss, and alternating Newton steps on it.
+
+Around the present model, each row of a factor has a weighted least-squares problem, which the
+constraints' rules solve. Each row also has a damping, which follows how far the loss rose above
+that problem's parabola in its last step.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tensorcore_backends import Array, namespace
+
+from ..algebra.arrays import Factors, at_least, epsilon, identity, tiny
+from ..algebra.equations import NormalEquations, multiply_rows
+from ..constraints.balancing import Balancer
+from ..constraints.entrywise import EntrywiseRule
+from ..constraints.rule import Free, Ridged, Rule
+from ..data.scored import Scored
+from ..losses import Loss
+from .als import ALS, straight_ahead
+from .cp_problem import begin_all, penalties
+from .step import State
+
+TOO_STEEP = 1.9
+"""The loss may bend this much more than the parabola. From twice as much, a step gains nothing."""
+
+
+class _Trust(NamedTuple):
+    """What a sweep remembers, after the rules' own memories."""
+
+    dampings: Factors
+    forgone: Array
+    """The gain of the steps that proved too long: while there is any, a fit has not converged."""
+
+
+class LossProblem(NamedTuple):
+    data: Scored
+    entrywise: Loss
+    rules: tuple[Rule, ...]
+    balancer: Balancer
+    descends: bool
+    repeats: int = 1
+    """How often an inexact rule runs on the equations that one pass over the data gave."""
+    exact: bool = True
+
+    def begin(self, factors: Factors) -> tuple[Factors, Any, Array]:
+        xp = namespace(factors[0])
+        point, memories = begin_all(self.rules, factors)
+        objective = self.loss(point) + self.penalty(point)
+        trust = _Trust(tuple(xp.ones_like(f[:, 0, :]) for f in point), xp.zeros_like(objective))
+        return point, (*memories, trust), xp.where(xp.isnan(objective), xp.inf, objective)
+
+    def extrapolate(self, point: Factors, previous: Factors, momentum: Array) -> Factors:
+        ahead = straight_ahead(point, previous, momentum)
+        if self.entrywise.positive:
+            ahead = tuple(at_least(new, now / 2) for new, now in zip(ahead, point, strict=True))
+        pairs = zip(self.rules, ahead, strict=True)
+        return tuple(rule.begin(f)[0] if _is_by_row(rule) else f for rule, f in pairs)
+
+    def sweep(self, point: Factors, memory: Any) -> tuple[Factors, Any, Array]:
+        *memories, trust = memory
+        factors, dampings, forgone = list(point), list(trust.dampings), 0 * trust.forgone
+        xp, checked = namespace(forgone), not self.entrywise.majorizes
+        for mode, rule in enumerate(self.rules):
+            old, before = factors[mode], self._slice_losses(factors, mode) if checked else None
+            gradient, gram = self._parabolas(factors, mode)
+            gram = gram * dampings[mode][:, None, None, :]
+            equations = NormalEquations(gram, multiply_rows(gram, old) - gradient / 2)
+            for _ in range(1 if isinstance(rule, Free) else self.repeats):
+                factors[mode], memories[mode] = rule.update(
+                    equations, factors[mode], memories[mode]
+                )
+            if before is None:
+                continue
+            after, step = self._slice_losses(factors, mode), factors[mode] - old
+            bend = xp.sum(step * multiply_rows(gram, step), axis=1)
+            excess = self._excess(before, after - xp.sum(gradient * step, axis=1), bend)
+            dampings[mode] = xp.clip(dampings[mode] * xp.clip(excess, 0.5, 16.0), 1.0, 1e12)
+            failed = excess > TOO_STEEP
+            forgone = forgone + xp.sum(xp.where(failed & xp.isfinite(bend), bend, 0.0), axis=1)
+            if _is_by_row(rule):
+                factors[mode] = xp.where(failed[:, None, :], old, factors[mode])
+                after = xp.where(failed, before, after)
+        loss = xp.sum(after, axis=1) if checked else self.loss(tuple(factors))
+        point = self.balancer.apply(tuple(factors))
+        return point, (*memories, _Trust(tuple(dampings), forgone)), loss + self.penalty(point)
+
+    def _excess(self, before: Array, without_slope: Array, bend: Array) -> Array:
+        """How much more each row's loss bent over a step than its parabola did."""
+        xp, typical = namespace(before), self.data.norm_squared / before.shape[1]
+        noise = 64 * epsilon(before) * (xp.abs(before) + typical) + tiny(before)
+        excess = (without_slope - before + noise) / (bend + noise)
+        return xp.where(xp.isfinite(before), xp.where(xp.isfinite(excess), excess, xp.inf), 1.0)
+
+    def _slice_losses(self, factors: Sequence[Array], mode: int) -> Array:
+        return self.data.sums.slice_losses(self.entrywise, factors, [mode])[0]
+
+    def _parabolas(self, factors: list[Array], mode: int) -> tuple[Array, Array]:
+        """Each row's gradient, and half its second derivatives."""
+        gradient, hessian = self.data.sums.derivatives(self.entrywise, factors, mode)
+        if self.entrywise.positive:
+            # Newton's step on a logarithm overshoots zero. With Coleman and Li's term it cannot.
+            xp, factor = namespace(gradient), factors[mode]
+            room = factor + 1e-3 * xp.mean(factor, axis=2, keepdims=True) + tiny(factor) ** 0.5
+            braking = (at_least(gradient, 0.0) / room)[:, :, None, :]
+            hessian = hessian + braking * identity(factor.shape[1], factor)[..., None]
+        return gradient, hessian / 2
+
+    def loss(self, point: Factors) -> Array:
+        return namespace(point[0]).sum(self._slice_losses(point, len(point) - 1), axis=1)
+
+    def penalty(self, point: Factors) -> Array | int:
+        return penalties(self.rules, point)
+
+    def term_sizes(self, point: Factors) -> Array:
+        return namespace(point[0]).zeros_like(point[0][:, 0, 0])
+
+    def linearize(self, factors: Factors) -> tuple[Array, Factors, list[NormalEquations]]:
+        """The loss, half its negative gradient, and for each mode the equations of a step."""
+        parabolas = [self._parabolas(list(factors), mode) for mode in range(len(factors))]
+        equations = [NormalEquations(gram, -gradient / 2) for gradient, gram in parabolas]
+        return self.loss(factors), tuple(each.rhs for each in equations), equations
+
+
+def _is_by_row(rule: Rule) -> bool:
+    """Whether any mixture of the rows of two feasible factors is feasible, and cheaply reached."""
+    if isinstance(rule, Ridged):
+        return _is_by_row(rule.rule)
+    return isinstance(rule, Free) or (isinstance(rule, EntrywiseRule) and not rule.ball)
+
+
+@dataclass(frozen=True)
+class Reweighted(ALS):
+    """ALS on a `LossProblem`, where a sweep may gain nothing only because it needs more damping."""
+
+    def step(self, problem: Any, state: State) -> State:
+        state = super().step(problem, state)
+        return state._replace(gain=state.gain + state.carry.memory[-1].forgone)
