@@ -22,6 +22,7 @@ FITS = {
     "block": lambda: tc.block_term(DATA, (1, 2), **BRIEF),
     "coupled": lambda: tc.coupled([DATA, DATA.isel(day=0, drop=True)], 2, **BRIEF),
     "gsvd": lambda: tc.gsvd([DATA[0].T[:, :3], DATA[:, :3, 0]]),
+    "npls": lambda: tc.NPLS(2).fit(DATA, X[:, 0, :3]).model_,
     "train": lambda: tc.tensor_train(DATA, max_error=0.1),
 }
 

@@ -10,7 +10,7 @@ from tensorcore_backends import Array
 
 from ..algebra.operands import on_host
 from ..errors import check_mode
-from ..models import GSVD, BlockTerm, Coupled, Model, Parafac2, ShiftCP, Tucker
+from ..models import GSVD, BlockTerm, Coupled, Model, NPLSModel, Parafac2, ShiftCP, Tucker
 
 _REPORTED = ("relative_error", "explained", "objective", "converged", "iterations")
 
@@ -98,6 +98,10 @@ def _add_factored(layout: _Layout, model: Any, modes: list[str], prefix: str = "
         known["dependency"] = [columns[0], component]
     if isinstance(model, ShiftCP):
         known["shifts"] = known["stretches"] = [modes[0], component]
+    if isinstance(model, NPLSModel):
+        responses = [layout.numbered("response", size) for size in model.y_mean.shape]
+        known |= {"x_mean": modes[1:], "y_mean": responses, "y_loadings": [*responses, component]}
+        known["rotations"] = known["x_loadings"] = [*modes[1:], component]
     for name in model.array_fields:
         if name == "factors":
             _add_factors(layout, model.factors, modes, columns, prefix)
