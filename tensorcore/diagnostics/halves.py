@@ -8,8 +8,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
+from ..algebra.arrays import gram
 from ..errors import check_integer
-from .components import Fitted, findings
+from ..models import Tucker
+from .components import Fitted, findings, unit_components
 from .concurrent import fit_each
 from .matching import Match, match
 from .results import BULKY, Result, tabulate
@@ -17,6 +19,8 @@ from .study import Study
 
 ALIKE = 0.95
 """The congruence from which two loadings count as the same."""
+TWINS = 0.99
+"""The congruence, in every shared mode, from which two components of one model count as one."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +31,8 @@ class Split(Result):
     """The positions of each half's samples."""
     match: Match
     """Of the second half's model to the first's, in the modes that they share."""
+    agree: bool
+    """Whether all congruences are at least 0.95, and neither half has a component twice."""
     findings: tuple[str, ...]
     models: tuple[Fitted, Fitted] = field(metadata=BULKY)
 
@@ -40,7 +46,7 @@ class SplitHalf(Result):
     weakest: float
     """The median over the splits of the lowest congruence of any component in any mode."""
     agree: bool
-    """Whether `weakest` is at least 0.95."""
+    """Whether the halves agree in most splits."""
     mode: int
     splits: tuple[Split, ...]
 
@@ -59,7 +65,7 @@ class SplitHalf(Result):
         ]
         table = tabulate(("samples", "score", "weakest", "findings"), rows)
         verdict = "agree" if self.agree else "do not agree"
-        return f"{table}\nThe halves {verdict}: the weakest congruence is {self.weakest:.3f}."
+        return f"{table}\nThe halves {verdict}; the weakest congruence is {self.weakest:.3f}."
 
 
 def split_half(
@@ -116,8 +122,28 @@ def compare_halves(
 ) -> SplitHalf:
     models = fit_each(study, [half for pair in halves for half in pair], rank, **defaults)
     splits = tuple(
-        Split(samples, match(a, b, skip_mode=study.unshared_modes), findings(a, b), (a, b))
+        _compared(samples, (a, b), study.unshared_modes)
         for samples, a, b in zip(halves, models[::2], models[1::2], strict=True)
     )
     score, weakest = np.median([(s.match.score, s.match.weakest) for s in splits], axis=0).tolist()
-    return SplitHalf(score, weakest, weakest >= ALIKE, study.mode, splits)
+    agree = 2 * sum(split.agree for split in splits) > len(splits)
+    return SplitHalf(score, weakest, agree, study.mode, splits)
+
+
+def _compared(
+    samples: tuple[Array, Array], models: tuple[Fitted, Fitted], skipped: list[int]
+) -> Split:
+    found = match(*models, skip_mode=skipped)
+    # A surplus component often doubles a real one, and then recurs in the other half.
+    doubled = any(_has_twins(model, found.modes) for model in models)
+    trouble = findings(*models) + ("doubled component",) * doubled
+    agree = found.weakest >= ALIKE and not doubled and "degenerate" not in trouble
+    return Split(samples, found, agree, trouble, models)
+
+
+def _has_twins(model: Fitted, modes: Sequence[int]) -> bool:
+    if isinstance(model, Tucker):
+        return False
+    lines = unit_components(model)[1]
+    congruences = np.min([np.abs(gram(lines[mode])) for mode in modes], axis=0)
+    return bool((np.triu(congruences, 1) > TWINS).any())

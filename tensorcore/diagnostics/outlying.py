@@ -72,8 +72,9 @@ class _Screen(NamedTuple):
     residual_limit: float
 
     @property
-    def flags(self) -> Array:
-        return (self.leverage > self.leverage_limit) | (self.residuals > self.residual_limit)
+    def excess(self) -> Array:
+        """Above 1 for a sample that is beyond either limit."""
+        return np.maximum(self.leverage / self.leverage_limit, self.residuals / self.residual_limit)
 
 
 def outliers(
@@ -98,7 +99,7 @@ def outliers(
     present, unit = study.observed_samples, float(np.abs(study.filled).max()) or 1.0
     scores = factors_of(model)[study.mode]
     squares = study.by_sample(study.weights * np.abs(study.residuals(model) / unit) ** 2).sum(1)
-    level = replace(study, values=study.values / unit) if not 1e-8 < unit < 1e8 else study
+    level = replace(study, values=study.values / unit) if not 1e-100 < unit < 1e100 else study
     with quietly():
         screen = _robustly(
             model, level.take(present), scores[present], squares[present], significance
@@ -106,7 +107,7 @@ def outliers(
     robust = np.zeros((2, study.samples))
     rescale = 1.0 if level is study else unit
     robust[:, present] = screen.leverage, screen.residuals * rescale
-    flags = np.isin(np.arange(study.samples), present[screen.flags])
+    flags = np.isin(np.arange(study.samples), present[screen.excess > 1])
     return Outliers(
         study.names[flags].tolist(),
         study.names,
@@ -135,22 +136,17 @@ def _robustly(
     starts = [_central(scores, count), _lowest(misfit, count)]
     screens = [screen(regular) for regular in starts]
     best = min(screens, key=lambda found: np.sum(np.sort(found.residuals)[:count] ** 2))
-    typical = _lowest(np.maximum(_places(best.leverage), _places(best.residuals)), count)
-    regular = typical
+    regular = _lowest(best.excess, count)
     for _ in range(MOST_REFITS):
         best, previous = screen(regular), regular
-        regular = ~best.flags if np.sum(~best.flags) >= count else typical
+        regular = _lowest(best.excess, max(count, np.sum(best.excess <= 1)))
         if np.array_equal(regular, previous):
             break
     return best
 
 
-def _places(values: Array) -> Array:
-    return values.argsort(kind="stable").argsort()
-
-
 def _lowest(values: Array, count: int) -> Array:
-    return _places(values) < count
+    return values.argsort(kind="stable").argsort() < count
 
 
 def _central(scores: Array, count: int) -> Array:
@@ -180,7 +176,7 @@ def _screened(
     leverage = np.where(regular, distances, distances / (1 + distances))
     # The leverage of Gaussian scores has a beta distribution.
     rank, spare = scores.shape[1], regular.sum() + 1 - scores.shape[1]
-    leverage_limit = betaincinv(rank / 2, spare / 2, level) if spare > 1 else 1.0
+    leverage_limit = betaincinv(rank / 2, spare / 2, level) if rank and spare > 1 else 1.0
     counts = study.by_sample(study.weights > 0).sum(axis=1)
     floor = study.rounding * np.sum(study.weights * np.abs(study.filled) ** 2) / counts.sum()
     logs = np.log(np.maximum(squares / counts, floor or 1e-300))

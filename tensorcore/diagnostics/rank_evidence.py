@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .halves import ALIKE
 from .results import Result
 
 NOISE = 1.2
@@ -33,11 +32,8 @@ class RankEvidence(Result):
     """The lowest congruence between two components; near −1 they cancel each other."""
     split_half: float | None
     """The halves' weakest congruence, as in `SplitHalf`. None if the samples were not split."""
+    halves_agree: bool
     findings: tuple[str, ...]
-
-    @property
-    def replicates(self) -> bool:
-        return self.split_half is not None and self.split_half >= ALIKE
 
     @property
     def leaves_noise(self) -> bool:
@@ -57,13 +53,13 @@ def objection(row: RankEvidence) -> str | None:
     """
     if row.gain < NOISE:
         return "its last component explains no more than noise could"
-    if "degenerate" in row.findings and not row.replicates:
+    if "degenerate" in row.findings:
         return "two of its components cancel each other"
-    if row.leaves_noise or (row.is_cliff and row.replicates):
+    if row.leaves_noise or (row.is_cliff and row.halves_agree):
         return None
     if row.core_consistency < CONSISTENT:
         return f"its core consistency is {_percent(row.core_consistency)}"
-    if row.replicates or row.gain > ELBOW * row.next_gain:
+    if row.halves_agree or row.gain > ELBOW * row.next_gain:
         return None
     return "halves of the samples do not confirm it, and its last component does not stand out"
 
@@ -81,7 +77,7 @@ def recommend(rows: Sequence[RankEvidence], half: int) -> tuple[RankEvidence, bo
         *["a further component adds far less than its last"] * (best.gain > ELBOW * best.next_gain),
         *[f"its core consistency is {_percent(best.core_consistency)}"]
         * (best.core_consistency >= CONSISTENT),
-        *["halves of the samples give the same components"] * best.replicates,
+        *["halves of the samples give the same components"] * best.halves_agree,
     ]
     sentences = [f"Rank {best.rank} is the highest that the data support: {'; '.join(merits)}."]
     if higher := [row for row in rows if row.rank > best.rank]:
@@ -98,11 +94,11 @@ def _cautions(row: RankEvidence, half: int) -> list[str]:
             f"The core consistency of rank {row.rank} is {_percent(row.core_consistency)}, so its "
             "components may be very alike, or not unique."
         )
-    if row.split_half is not None and not row.replicates:
+    if row.split_half is not None and not row.halves_agree:
         cautions.append(
             f"Halves of {half} sample{'s' * (half > 1)} are too small to confirm it."
             if half <= row.rank
-            else f"The halves do not agree on rank {row.rank} (congruence {row.split_half:.2f}), "
+            else f"The halves do not agree on rank {row.rank}, "
             "so check for outliers and read its components with care."
         )
     return cautions

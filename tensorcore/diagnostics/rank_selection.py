@@ -25,6 +25,8 @@ SURVEY = {"tol": 1e-6}
 """Enough to compare ranks; surplus components would crawl on without changing a verdict."""
 GLANCE = {"tol": 1e-4, "starts": 2}
 """For the halves of a rank that would not be supported even if they agreed."""
+SAME_FIT = 1e-3
+"""Starts whose objectives differ by less than this share agree."""
 FEWEST_STARTS = 4
 """So that their agreement means something, even where the fit would trust its first."""
 
@@ -96,12 +98,15 @@ def select_rank(
         following = fit(rank + 1) if rank + 1 in tried else None
         row = _evidence(study, rank, fit(rank - 1) if rank > 1 else None, fit(rank), following)
         if pairs:
-            matters = objection(replace(row, split_half=1.0)) is None
+            matters = objection(replace(row, halves_agree=True)) is None
             halves[rank] = compare_halves(study, rank, pairs, **(SURVEY if matters else GLANCE))
-            row = replace(row, split_half=halves[rank].weakest)
+            row = replace(row, split_half=halves[rank].weakest, halves_agree=halves[rank].agree)
         rows.append(row)
     best, supported, reason = recommend(rows, min(map(len, pairs[0])) if pairs else 0)
     models = {rank: fit(rank) for rank in tried}
+    if supported:  # the one model that will be used deserves the fit's full precision
+        candidates = study.fit(best.rank), fit(best.rank)
+        models[best.rank] = min(candidates, key=lambda found: _report(found).objective)
     return RankSelection(best.rank, supported, reason, tuple(rows), models, halves)
 
 
@@ -147,9 +152,9 @@ def _evidence(
     if following:
         next_gain = max(next_gain, loss - _report(following).relative_error ** 2)
     noise = max(_gain_from_noise(study, rank) * loss, study.rounding)
-    slack = 1e-3 + study.rounding / max(loss, study.rounding**2)
+    slack = SAME_FIT + 16 * float(np.finfo(study.values.dtype).eps) / max(loss, study.rounding**2)
     agreeing = sum(
-        start <= report.objective + slack * abs(report.objective) for start in report.starts
+        start - report.objective <= slack * abs(report.objective) for start in report.starts
     )
     return RankEvidence(
         rank,
@@ -162,6 +167,7 @@ def _evidence(
         agreeing,
         degeneracy(model),
         None,
+        False,
         findings(model),
     )
 

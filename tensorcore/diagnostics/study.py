@@ -13,6 +13,7 @@ from tensorcore_backends import HOST, Array, Backend, transfer
 from ..algebra.operands import is_labelled, on_host
 from ..constraints import Constraint
 from ..constraints.binding import from_row_constraints, parse
+from ..data.coordinates import CoordinateTensor
 from ..data.intake import Source, prepare, read_source
 from ..data.slice_intake import read_slices
 from ..decompositions.cpd import cpd
@@ -222,12 +223,11 @@ def _read(data: Any, kind: str, entry_weights: Any, dtype: Any) -> tuple[Source,
 
 def _expanded(data: Any) -> Any:
     """Data in coordinates as a dense array; other data as they are."""
-    absent = {"SparseTensor": 0.0, "IncompleteTensor": np.nan}.get(type(data).__name__)
-    if absent is None:
+    if not isinstance(data, CoordinateTensor):
         return data
     if prod(data.shape) > LARGEST_EXPANSION:
         raise ValueError(
             f"data of shape {data.shape} are too large to validate, which takes a dense copy of at "
             f"most {LARGEST_EXPANSION:,} entries; validate a part of them"
         )
-    return data.full()
+    return data.to_dense()
