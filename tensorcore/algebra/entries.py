@@ -7,7 +7,7 @@ from math import prod
 from tensorcore_backends import HOST, Array, Picked, backend_of, namespace
 
 from .arrays import conj, dot, identity, like
-from .operands import doubled, moved_to
+from .operands import doubled, moved_to, on_host
 from .pattern import Grouping, Pattern
 from .stored import Stored
 
@@ -36,22 +36,32 @@ class Entries:
 
     @classmethod
     def of(cls, pattern: Pattern, values: Array, weights: Array | None = None) -> "Entries":
-        xp = namespace(values)
         indices, groupings = moved_to((pattern.indices, pattern.groupings()), values)
+        return cls(values, indices, pattern.shape, groupings, None, (), ()).with_values(
+            values, weights
+        )
+
+    def with_values(self, values: Array, weights: Array | None = None) -> "Entries":
+        """Other numbers at the same coordinates."""
+        xp, modes = namespace(values), range(len(self.shape))
 
         def by_mode(numbers: Array) -> tuple[Array, ...]:
-            numbers = xp.astype(numbers, values.dtype, copy=False)
-            return tuple(xp.take(numbers, grouping.positions)[None, :] for grouping in groupings)
+            numbers = xp.astype(numbers, values.dtype, copy=False)[None, :]
+            return tuple(self._sorted(numbers, mode) for mode in modes)
 
         if weights is None:
-            ordered = by_mode(values), (xp.ones_like(values)[None, :],) * len(groupings)
+            ordered = by_mode(values), (xp.ones_like(values)[None, :],) * len(modes)
         else:
             ordered = by_mode(values * weights), by_mode(weights)
-        return cls(values, indices, pattern.shape, groupings, weights, *ordered)
+        return Entries(values, self.indices, self.shape, self.groupings, weights, *ordered)
 
     @property
     def count(self) -> int:
         return int(self.values.shape[0])
+
+    def listed(self) -> tuple[Pattern, Array]:
+        """The coordinates and the values, on the host."""
+        return Pattern(on_host(self.indices), self.shape), on_host(self.values)
 
     def norm_squared(self) -> float:
         """The weighted sum of squares, added up in double precision."""
@@ -92,7 +102,7 @@ class Entries:
         self, factors: Sequence[Array | None], mode: int, numbers: Array | None = None
     ) -> Stored:
         """The tensor of the numbers, as in `mttkrp`, times the adjoints of the other factors."""
-        lines = self._explicit(factors)
+        lines = self._explicit(factors, mode)
         grouping = self.groupings[mode]
         ordered = self.sorted_values[mode] if numbers is None else self._sorted(numbers, mode)
         rows_of = dict(zip(_others(range(len(lines)), mode), grouping.others, strict=True))
@@ -142,13 +152,15 @@ class Entries:
     def _sorted(self, numbers: Array, mode: int) -> Array:
         return namespace(numbers).take(numbers, self.groupings[mode].positions, axis=1)
 
-    def _explicit(self, factors: Sequence[Array | None]) -> list[Array]:
-        """With the identity for each mode that is left whole."""
+    def _explicit(self, factors: Sequence[Array | None], skipped: int = -1) -> list[Array]:
+        """With the identity for each mode that is left whole, unless it is `skipped`."""
         xp = namespace(self.values)
         members = next(factor.shape[0] for factor in factors if factor is not None)
         return [
-            xp.broadcast_to(identity(n, self.values), (members, n, n)) if lines is None else lines
-            for lines, n in zip(factors, self.shape, strict=True)
+            xp.broadcast_to(identity(n, self.values), (members, n, n))
+            if lines is None and mode != skipped
+            else lines
+            for mode, (lines, n) in enumerate(zip(factors, self.shape, strict=True))
         ]
 
 

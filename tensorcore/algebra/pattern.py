@@ -32,12 +32,15 @@ class Pattern:
     def select(self, which: Array) -> "Pattern":
         return Pattern(tuple(index[which] for index in self.indices), self.shape)
 
+    def without(self, mode: int) -> "Pattern":
+        """The fibres along `mode` in which the entries lie."""
+        return Pattern(*(part[:mode] + part[mode + 1 :] for part in (self.indices, self.shape)))
+
     def grouping(self, mode: int) -> Grouping:
         from tensorcore_backends.entry_kernels import sort_by_row
 
         if mode not in self._groupings:
-            others = self.indices[:mode] + self.indices[mode + 1 :]
-            found = sort_by_row(self.indices[mode], self.shape[mode], others)
+            found = sort_by_row(self.indices[mode], self.shape[mode], self.without(mode).indices)
             self._groupings[mode] = Grouping(*found)
         return self._groupings[mode]
 
@@ -66,7 +69,7 @@ class Pattern:
 
 
 def checked_coordinates(coords: Array, shape: tuple[int, ...]) -> Array:
-    """`coords`, with a row for each entry, as the narrowest NumPy indices unless they are traced."""
+    """`coords`, a row for each entry, as the narrowest NumPy indices, unless they are traced."""
     backend = backend_of(coords)
     if coords.ndim != 2 or coords.shape[1] != len(shape):
         raise ValueError(

@@ -1,7 +1,7 @@
 """What a CP model leaves of the data, as a data form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorcore_backends import Array, backend_of
@@ -12,6 +12,7 @@ from ..algebra.operands import placed_like
 from ..algebra.stored import Stored
 from .dense import Dense
 from .form import DataForm
+from .incomplete import Incomplete
 from .residual import Halves
 from .weighted import Weighted
 
@@ -43,6 +44,10 @@ def leftover(data: DataForm, model: Factors) -> Any:
     """A form of the residual, whose losses are right up to a constant."""
     if isinstance(data, Weighted):
         return unbiased_residual(data, model)
+    if isinstance(data, Incomplete):
+        entries, point = data.entries, placed_like(model, data.template)
+        rest = entries.with_values(entries.values - entries.model_at(point)[0, :], entries.weights)
+        return replace(data, entries=rest, shrinkage=0.1)
     return Deflated(data, placed_like(model, data.template), data.norm_squared)
 
 

@@ -1,0 +1,82 @@
+"""Subspaces and cores of coordinate data, from the Gram matrices of its unfoldings."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tensorcore_backends import Array, backend_of
+
+from ..algebra.arrays import conj, is_complex
+from ..algebra.entries import Entries
+from ..algebra.operands import on_host, placed_like
+from ..algebra.pattern import Pattern
+from ..algebra.stored import Stored
+from ..data.compressed import Compressed
+from ..data.dense import Dense
+from ..data.incomplete import Incomplete
+from ..data.sparse import Sparse
+from ..data.unfolded import ModeGram
+from .block_krylov import leading_eigenlines
+
+ROUGH = 1e-3, 4
+"""For a start: the tolerance, and the most rounds."""
+
+
+def sketched(
+    data: Sparse | Incomplete, ranks: Sequence[int], rng: np.random.Generator
+) -> Compressed:
+    """A rough compression. Of incomplete data, that of the tensor with rescaled rows (`evened`).
+
+    A sample of a tensor inflates the diagonal of each Gram matrix, so there it is left out (Cai,
+    Li, Poor and Chen, 2019).
+    """
+    sampled, complex_ = isinstance(data, Incomplete), is_complex(data.template)
+    entries = evened(data) if isinstance(data, Incomplete) else data.entries
+    listed, bases = entries.listed(), list[Array | None]([None] * len(ranks))
+    for mode, (rank, rows) in enumerate(zip(ranks, data.shape, strict=True)):
+        if rank < rows:
+            gram = ModeGram.of(*listed, mode, hollow=sampled)
+            bases[mode] = leading_eigenlines(gram.apply, (rank, rows), complex_, rng, *ROUGH)[0][
+                None
+            ]
+    core = Dense.of(core_of(entries, bases))
+    return Compressed(core, tuple(bases), max(data.norm_squared, core.norm_squared))
+
+
+def evened(data: Incomplete) -> Entries:
+    """Entries of even variance, whose expectation is the tensor times its `row_scales`."""
+    entries = data.entries
+    scales = entries.model_at([scale[None, None, :] for scale in data.row_scales])[0, :]
+    return entries.with_values(entries.weigh(entries.values) / scales)
+
+
+def core_of(entries: Entries, bases: Sequence[Array | None]) -> Stored:
+    """The tensor times the adjoints of its NumPy bases, on the host."""
+    whole = [mode for mode, basis in enumerate(bases) if basis is None]
+    reduced = [mode for mode, basis in enumerate(bases) if basis is not None]
+    lines, axes = [bases[mode] for mode in reduced], (*whole, *reduced)
+    lengths = [
+        rows if b is None else b.shape[1] for b, rows in zip(bases, entries.shape, strict=True)
+    ]
+    if whole:  # they count as one mode, which spares a product with the identity for each
+        pattern, values = entries.listed()
+        indices = pattern.indices
+        sizes = [entries.shape[mode] for mode in whole]
+        joint = np.ravel_multi_index([indices[m] for m in whole], sizes).astype(indices[0].dtype)
+        shape = (prod(sizes), *(entries.shape[mode] for mode in reduced))
+        merged = Pattern((joint, *(indices[mode] for mode in reduced)), shape)
+        if reduced:
+            core = _projected(Entries.of(merged, entries.values), [None, *lines], 0).arranged()
+        else:
+            core = np.zeros(shape, values.dtype)
+            core[joint] = values
+    else:
+        mode = int(np.argmin(np.divide(entries.shape, lengths)))
+        core = _projected(entries, lines, mode).multiply(conj(lines[mode]), mode).arranged()
+    return Stored(np.ascontiguousarray(core).reshape([lengths[mode] for mode in axes]), axes)
+
+
+def _projected(entries: Entries, lines: Sequence[Array | None], mode: int) -> Stored:
+    project = backend_of(entries.values).compile(Entries.project)
+    return on_host(project(entries, placed_like(lines, entries.values), mode))
