@@ -133,7 +133,7 @@ def test_a_tolerance_of_zero_does_not_warn():
 def test_a_wholly_missing_slice_is_named(mode):
     X, y = problem()
     np.moveaxis(X, mode, 0)[4] = np.nan
-    with pytest.warns(UserWarning, match=f"mode {mode} of X, slice 4 has"):
+    with pytest.warns(UserWarning, match=f"mode {mode}, slice 4 has"):
         tc.NPLS(2).fit(X, y)
 
 

@@ -4,7 +4,7 @@ Unitary rotations keep Σ|g|², so the variance of the squared core entries grow
 is convex in each mode's rotation, so the unitary matrix nearest to its gradient never lowers it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -12,8 +12,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
+from ..algebra.arrays import adjoint, conj, real, squared_norms
 from ..algebra.operands import on_host, working_dtype
 from ..algebra.products import mode_product, multilinear_product
+from ..algebra.stored import spans
 from ..algebra.subspace import phases_of
 from ..errors import check_mode
 from ..models import Tucker
@@ -22,6 +24,8 @@ Rotations: TypeAlias = dict[int, Array]
 """By mode, the unitary Q that takes the core's unfolding G to Q·G and the factor U to U·Qᴴ."""
 
 _RANDOM_STARTS = 10
+_ENTRIES_TOGETHER = 2**15
+"""Starts run together while their cores have about so many entries in all."""
 _INERTIA = 1e-12
 """Holds still the slices that are too weak to count, which rounding errors would otherwise mix."""
 
@@ -67,54 +71,67 @@ def _unfolded(core: Array, mode: int) -> Array:
     return np.moveaxis(core, mode, 0).reshape(core.shape[mode], -1)
 
 
-def _turned(core: Array, rotations: Rotations) -> Array:
-    for mode, rotation in rotations.items():
-        core = np.moveaxis(np.tensordot(rotation, core, (1, mode)), 0, mode)
-    return core
-
-
-def _nearest_unitary(matrix: Array) -> Array:
-    left, _, right = np.linalg.svd(matrix)
+def _nearest_unitary(matrices: Array) -> Array:
+    left, _, right = np.linalg.svd(matrices)
     return left @ right
 
 
 def _simplest(core: Array, modes: list[int]) -> Rotations:
     """The rotations that give the largest Σ|g|⁴ found from several starts."""
+    starts, count = _starts(core, modes), 2 + _RANDOM_STARTS
     best, highest = {}, -1.0
-    for start in _starts(core, modes):
-        rotations = _ascend(core, start, sweeps=60, tolerance=1e-4)
-        simplicity = np.sum(np.abs(_turned(core, rotations)) ** 4)
-        if simplicity > highest * (1 + 1e-9):  # rounding must not decide between equal optima
-            best, highest = rotations, simplicity
-    return _ascend(core, best, sweeps=1000, tolerance=1e-12)
+    for group in spans(count, -(-count * core.size // _ENTRIES_TOGETHER)):
+        begun = {mode: matrices[group] for mode, matrices in starts.items()}
+        found, simplicities = _ascend(core, begun, sweeps=60, tolerance=1e-4)
+        for at, simplicity in enumerate(simplicities):
+            if simplicity > highest * (1 + 1e-9):  # rounding must not decide between equal optima
+                best, highest = {mode: found[mode][at : at + 1] for mode in modes}, simplicity
+    polished, _ = _ascend(core, best, sweeps=1000, tolerance=1e-12)
+    return {mode: matrices[0] for mode, matrices in polished.items()}
 
 
-def _starts(core: Array, modes: list[int]) -> Iterator[Rotations]:
+def _starts(core: Array, modes: list[int]) -> Rotations:
     """Principal axes, which separate weak slices too; the core as it is; then random rotations."""
-    unfoldings = {mode: _unfolded(core, mode) for mode in modes}
-    yield {mode: np.linalg.eigh(G @ G.conj().T)[1].conj().T for mode, G in unfoldings.items()}
-    yield {mode: np.eye(core.shape[mode]) for mode in modes}
-    rng = np.random.default_rng(0)
-    for _ in range(_RANDOM_STARTS):
-        yield {mode: _nearest_unitary(rng.normal(size=(core.shape[mode],) * 2)) for mode in modes}
+    rng, starts = np.random.default_rng(0), {}
+    draws = [[rng.normal(size=(core.shape[m],) * 2) for m in modes] for _ in range(_RANDOM_STARTS)]
+    for mode, drawn in zip(modes, zip(*draws, strict=True), strict=True):
+        slices = _unfolded(core, mode)
+        axes = np.linalg.eigh(slices @ adjoint(slices))[1]
+        starts[mode] = np.stack(
+            [adjoint(axes), np.eye(len(axes)), *_nearest_unitary(np.stack(drawn))]
+        )
+    return starts
 
 
-def _ascend(core: Array, start: Rotations, sweeps: int, tolerance: float) -> Rotations:
-    rotations, core = dict(start), _turned(core, start)
+def _ascend(
+    core: Array, starts: Rotations, sweeps: int, tolerance: float
+) -> tuple[Rotations, Array]:
+    """Where stacked starts end, and their Σ|g|⁴."""
+    rotations = dict(starts)
+
+    def step(mode: int, slices: Array) -> Array:
+        gradient = (_squares(slices) * slices) @ adjoint(slices)
+        turn = _nearest_unitary(gradient + _INERTIA * np.eye(core.shape[mode]))
+        rotations[mode] = turn @ rotations[mode]
+        return turn
+
+    def swept(cores: Array, turn: Callable[[int, Array], Array]) -> Array:
+        # Each product moves its mode to the end, so that the next one leads without a copy.
+        for mode, size in enumerate(core.shape):
+            slices = cores.reshape(len(cores), size, -1)
+            cores = slices.mT @ turn(mode, slices).mT if mode in starts else slices.mT
+        return cores.reshape(len(cores), -1)
+
+    cores = swept(core[None], lambda mode, _: starts[mode])
     for _ in range(sweeps):
-        before = core
-        for mode in rotations:
-            step = _step(_unfolded(core, mode))
-            rotations[mode] = step @ rotations[mode]
-            core = _turned(core, {mode: step})
-        if np.abs(core - before).max() <= tolerance:
+        before, cores = cores, swept(cores, step)
+        if np.abs(cores - before).max() <= tolerance:
             break
-    return rotations
+    return rotations, squared_norms(_squares(cores))
 
 
-def _step(slices: Array) -> Array:
-    gradient = (np.abs(slices) ** 2 * slices) @ slices.conj().T
-    return _nearest_unitary(gradient + _INERTIA * np.eye(len(slices)))
+def _squares(values: Array) -> Array:
+    return real(values * conj(values))
 
 
 def _standardized(rotation: Array, slices: Array, factor: Array) -> Array:

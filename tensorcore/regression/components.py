@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import adjoint, dtype_name, epsilon, outer_lines
-from ..algebra.subspace import leading_phases
+from ..algebra.arrays import adjoint, dtype_name, epsilon, outer_lines, unit_lines
+from ..algebra.subspace import exact_lines, leading_phases
 from ..decompositions.cpd import cpd
 from .holes import Completion, Patterns, complete
 from .samples import Table
@@ -37,11 +37,10 @@ class Components(NamedTuple):
     def predict(self, table: Table) -> Array:
         return self.y_mean + self.scores_of(table) @ self.y_loadings.T
 
-    def residual(self, table: Table) -> Table:
-        """What the scores leave of the observed entries of the training samples."""
-        explained = table.placed(self.scores) @ table.placed(self.x_loadings.T)
-        left = table.less(self.x_mean).values - explained
-        return Table(left if table.observed is None else left * table.observed)
+    def unexplained(self, table: Table) -> float:
+        """The norm of what the scores leave of the observed entries of the training samples."""
+        scores = np.column_stack([np.ones(len(self.scores)), self.scores])
+        return table.distance(scores, np.vstack([self.x_mean, self.x_loadings.T]))
 
 
 class Settings(NamedTuple):
@@ -62,15 +61,16 @@ def fit_components(table: Table, y: Array, settings: Settings) -> tuple[Componen
     x_mean, centred, patterns, *_ = completion
     units, rotations, lengths, weights = _extract(centred, y, shape, count, seen)
     y_mean, y_loadings = _regress(units, y)
+    loadings = centred.mixed(adjoint(units))
     fit = Components(
         x_mean,
         y_mean,
         units * lengths,
         weights,
         rotations * lengths,
-        centred.mixed(adjoint(units)).T / lengths,
+        loadings.T / lengths,
         y_loadings.T / lengths,
-        patterns or Patterns.of(table, centred, units),
+        patterns or Patterns.of(centred._replace(observed=table.observed), units, loadings),
     )
     return fit, completion
 
@@ -131,7 +131,8 @@ def _leading_direction(covariances: Array, shape: Sequence[int]) -> list[Array]:
     if proper.ndim > 2:
         found = [factor[:, 0] for factor in cpd(proper, 1, tol=1e-14, progress=False).factors]
     else:
-        left, _, right = np.linalg.svd(np.atleast_2d(proper), full_matrices=False)
-        found = [left[:, 0], right[0]][2 - proper.ndim :]
+        matrix = np.atleast_2d(proper)
+        left = exact_lines(matrix, 1)[0, 0]
+        found = [left, unit_lines(left.conj() @ matrix)][2 - proper.ndim :]
     lines = [found.pop(0) if size > 1 else np.ones(1) for size in tensor.shape][1:]
     return [line * leading_phases(line).conj() for line in lines]

@@ -27,13 +27,10 @@ class Patterns(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, table: Table, filled: Table, units: Array) -> "Patterns":
-        """Those along orthonormal scores, where `filled` is `table` centred and completed."""
-        loadings = filled.mixed(units.conj().T)
-        residual = filled.values - table.placed(units) @ table.placed(loadings)
-        seen = residual if table.observed is None else residual * table.observed
-        freedom = _freedom(table, units.shape[1])
-        return cls(loadings.T / sqrt(len(units)), Table(seen).norm() / sqrt(max(freedom, 1)))
+    def of(cls, centred: Table, units: Array, loadings: Array) -> "Patterns":
+        """Those of `units @ loadings`, a model of `centred` with orthonormal scores."""
+        noise = centred.distance(units, loadings) / sqrt(max(_freedom(centred, len(loadings)), 1))
+        return cls(loadings.T / sqrt(len(units)), noise)
 
     def fill(self, centred: Table) -> Table:
         """The samples with the most probable values in their holes."""
@@ -96,7 +93,8 @@ def _refined(
         shift = filled.mean()
         mean, centred = mean + shift, filled.less(shift)
         units = on_host(exact_lines(centred.values / size, count))[0].T
-        patterns = Patterns.of(table, centred, units)
+        loadings = centred.mixed(units.conj().T)
+        patterns = Patterns.of(centred._replace(observed=table.observed), units, loadings)
         filled = patterns.fill(table.less(mean))
         moved = Table(filled.values - centred.values).norm()
         converged = moved <= tol * patterns.noise * sqrt(holes) + _rounding(table) * size

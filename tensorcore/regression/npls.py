@@ -25,7 +25,7 @@ from .samples import (
     check_counts,
     read_responses,
     read_samples,
-    warn_of_empty_slices,
+    warn_of_unobserved,
 )
 from .validation import CrossValidation, assign_folds, held_out_predictions
 
@@ -70,12 +70,12 @@ class NPLS:
         source, responses = self._read(X, y)
         settings = self._settings(source, len(responses))
         with as_table(source, self.backend, self.device) as table:
-            warn_of_empty_slices(source, table)
+            warn_of_unobserved(source, table)
             size = table.norm() or 1.0
             monitor = Monitor("NPLS", unit=size)
             with monitor.stage("components, one after another", table.values):
                 fit, filling = fit_components(table, _as_matrix(responses), settings)
-            loss = (fit.residual(table).norm() / size) ** 2
+            loss = (fit.unexplained(table) / size) ** 2
             report = make_report(monitor, loss, loss, filling.converged, (), [loss])
             self.model_ = build_model(source, fit, responses.shape[1:], report)
         self.n_features_in_, self.n_iter_ = prod(settings.shape), filling.iterations
@@ -121,7 +121,7 @@ class NPLS:
         fold_of = assign_folds(len(responses), groups, folds)
         settings = self._settings(source, len(responses) - np.bincount(fold_of).max())
         with as_table(source, self.backend, self.device) as table:
-            warn_of_empty_slices(source, table)
+            warn_of_unobserved(source, table)
             found = held_out_predictions(table, _as_matrix(responses), fold_of, settings)
             found = found.reshape(len(found), *responses.shape)
             errors = (found - responses)[:, ~np.isnan(responses)]

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
+from math import hypot, prod, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcore_backends import Array, namespace, transfer
 
-from ..algebra.arrays import dtype_name
+from ..algebra.arrays import dtype_name, squared_norms
 from ..algebra.operands import as_array, cast, moved_to, on_host, working_dtype
+from ..algebra.stored import block_count, spans
+from ..data.dense_intake import in_range
 from ..data.intake import read_source
 from ..data.source import Source
+from ..data.weighting import warn_of_empty_slices
 from ..decompositions.options import computing
-from ..errors import warn
 
 
 class Table(NamedTuple):
@@ -52,9 +54,24 @@ class Table(NamedTuple):
 
     def norm(self) -> float:
         xp = namespace(self.values)
+        with np.errstate(all="ignore"):
+            squares = float(xp.sum(squared_norms(self.values)))
+        if in_range(squares, self.values):
+            return sqrt(squares)
         if (peak := float(xp.max(sizes := xp.abs(self.values)))) == 0:
             return 0.0
         return peak * float(xp.sqrt(xp.sum((sizes / peak) ** 2)))
+
+    def distance(self, scores: Array, loadings: Array) -> float:
+        """The norm, over the observed entries, of what `scores @ loadings` leaves."""
+        left, right, norms = self.placed(scores), self.placed(loadings), []
+        for block in spans(len(scores), block_count(prod(self.values.shape))):
+            residual = left[block, :] @ right
+            residual -= self.values[block, :]
+            if self.observed is not None:
+                residual *= self.observed[block, :]
+            norms.append(Table(residual).norm())
+        return hypot(*norms)
 
     def rows(self, chosen: Array) -> "Table":
         xp, indices = namespace(self.values), moved_to(chosen, self.values)
@@ -111,7 +128,7 @@ def as_table(source: Source, backend: str | None = None, device: Any = None) -> 
         yield Table(xp.where(observed, values, 0.0), xp.astype(observed, values.dtype))
 
 
-def warn_of_empty_slices(source: Source, table: Table) -> None:
+def warn_of_unobserved(source: Source, table: Table) -> None:
     if table.observed is None:
         return
     samples = on_host(namespace(table.observed).any(table.observed != 0, axis=1))
@@ -120,16 +137,7 @@ def warn_of_empty_slices(source: Source, table: Table) -> None:
         return  # the fit refuses such data
     axes = range(variables.ndim)
     slices = (variables.any(axis=tuple(a for a in axes if a != axis)) for axis in axes)
-    for mode, seen in enumerate((samples, *slices)):
-        if empty := np.flatnonzero(~seen).tolist():
-            listed = ", ".join(map(str, empty[:10])) + (", …" if len(empty) > 10 else "")
-            which = f"slices {listed} have" if len(empty) > 1 else f"slice {listed} has"
-            name = f" ({list(source.labels)[mode]})" if source.labels else ""
-            outcome = "coefficients there are 0" if mode else "the mean sample stands in"
-            warn(
-                f"in mode {mode}{name} of X, {which} no observed entry: wholly missing, "
-                f"so {outcome}"
-            )
+    warn_of_empty_slices((samples, *slices), source.labels)
 
 
 def read_responses(y: Any) -> Array:
