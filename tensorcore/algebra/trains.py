@@ -119,17 +119,36 @@ def rounded(cores: Sequence[Array], ranks: Sequence[int] | None, error: float = 
     """The TT-SVD of a NumPy train (Oseledets, 2011), to at most `ranks` or within `error`."""
     backwards, exponent = orthogonalized(reversed_train(cores))
     core, *later = reversed_train(backwards)
-    norm_squared = float(np.vdot(core, core).real)
-    done, loss = [], 0.0
-    for bond, following in enumerate(later):
-        basis, strengths, rest = np.linalg.svd(core.reshape(-1, core.shape[2]), full_matrices=False)
+    rounding = Rounding(len(later), ranks, error, float(np.vdot(core, core).real))
+    for following in later:
+        basis = rounding.next_core(core)
+        core = _opened(basis.conj().T @ core.reshape(len(basis), -1), following)
+    return rounding.finished(core, exponent)
+
+
+class Rounding:
+    """The cores of a TT-SVD as they are found. What one bond spares goes to the later ones."""
+
+    def __init__(
+        self, bonds: int, ranks: Sequence[int] | None, error: float, norm_squared: float
+    ) -> None:
+        self._bonds, self._ranks, self._norm_squared = bonds, ranks, norm_squared
+        self._allowed, self._loss = error**2 * norm_squared, 0.0
+        self._cores: list[Array] = []
+
+    def next_core(self, block: Array) -> Array:
+        """Truncate a core that is orthonormal on both sides; return the new one as a matrix."""
+        bond, matrix = len(self._cores), block.reshape(-1, block.shape[2])
+        basis, strengths, _ = np.linalg.svd(matrix, full_matrices=False)
         tails = tails_of(strengths)
-        share = max(error**2 * norm_squared - loss, 0) / (len(later) - bond)
-        rank = min(ranks[bond], len(tails)) if ranks else rank_within(tails, share)
-        loss += float(tails[rank - 1])
-        done.append(basis[:, :rank].reshape(*core.shape[:2], rank))
-        core = _opened(strengths[:rank, None] * rest[:rank], following)
-    return ScaledTrain((*done, core), exponent, loss, norm_squared)
+        share = max(self._allowed - self._loss, 0) / (self._bonds - bond)
+        rank = min(self._ranks[bond], len(tails)) if self._ranks else rank_within(tails, share)
+        self._loss += float(tails[rank - 1])
+        self._cores.append(basis[:, :rank].reshape(*block.shape[:2], rank))
+        return basis[:, :rank]
+
+    def finished(self, last: Array, exponent: int = 0) -> ScaledTrain:
+        return ScaledTrain((*self._cores, last), exponent, self._loss, self._norm_squared)
 
 
 def tails_of(strengths: Array) -> Array:

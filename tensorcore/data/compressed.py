@@ -1,17 +1,20 @@
 """A tensor held as a small core and orthonormal bases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+from typing import Any
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, adjoint, conj, dot, gram, product, real
-from ..algebra.dimension_tree import mttkrps, projections
+from ..algebra.arrays import Factors, adjoint, conj, dot, gram, real
+from ..algebra.dimension_tree import mttkrps
 from ..algebra.equations import NormalEquations
 from ..algebra.stored import Stored
 from .complete import Complete, shared_grams
 from .dense import Dense
-from .form import TuckerFactors, present, tracking
+from .form import TuckerFactors, each, tracking
 
 
 @dataclass(frozen=True)
@@ -54,26 +57,69 @@ class Compressed(Complete):
     def expand_all(self, factors: Factors) -> Factors:
         return tuple(map(self.expand, range(len(factors)), factors))
 
+    def core_mttkrps(self, lines_of: Callable[[int], Array]) -> Iterator[tuple[int, Array]]:
+        return mttkrps(self.core.tensor, lines_of)
+
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
         gram_of = shared_grams(factors)
         lines_of = tracking(factors, lambda mode, factor: conj(self.project(mode, factor)))
-        for mode, rhs in mttkrps(self.core.tensor, lines_of):
+        for mode, rhs in self.core_mttkrps(lines_of):
             yield mode, NormalEquations(gram_of(mode), self.expand(mode, rhs))
 
     def cp_loss(self, factors: Factors) -> Array:
+        """Mode by mode, the model sheds what lies outside the basis, so that nothing cancels."""
         inside = self.project_all(factors)
-        outside = real(product([gram(f) for f in factors]) - product([gram(f) for f in inside]))
-        beyond = namespace(outside).sum(outside, axis=(1, 2))
-        return self.core.cp_loss(inside) + beyond + self.discarded
+        loss, earlier = self.core.cp_loss(inside) + self.discarded, 1.0
+        for mode, later in enumerate(later_grams(factors)):
+            if self.bases[mode] is not None:
+                outside = factors[mode] - self.expand(mode, inside[mode])
+                loss = loss + abs(summed(earlier * gram(outside) * later))
+            earlier = earlier * gram(inside[mode])
+        return loss
 
     def projections(self, factors: TuckerFactors) -> Iterator[tuple[int, Stored]]:
-        lines_of = tracking(factors, lambda mode, factor: conj(self.project(mode, factor)))
-        for mode, reduced in projections(self.core.tensor, lines_of, present(factors)):
-            basis = self.bases[mode]
-            yield mode, reduced if basis is None else reduced.multiply(basis.mT, mode)
+        for mode, reduced in self.core.projections(_Projected(self, factors)):
+            kept = (m == mode or factor is None for m, factor in enumerate(factors))
+            bases = [basis if keep else None for basis, keep in zip(self.bases, kept, strict=True)]
+            yield mode, reduced.multiply_all(each(lambda basis: basis.mT, bases))
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
-        inside = self.project_all(factors)
-        whole, kept = (self.core_curvature(core, f).arranged() for f in (factors, inside))
-        beyond = dot(core.arranged(), whole - kept)
-        return self.core.tucker_loss(core, inside) + beyond + self.discarded
+        """As `cp_loss`. Where a mode is left whole, it is the model's core that sheds."""
+        lines, beyond = list(factors), self.discarded
+        for mode, basis in enumerate(self.bases):
+            if basis is None:
+                continue
+            outer, rest = list(lines), core
+            if (factor := lines[mode]) is None:
+                core = core.multiply(conj(basis), mode)
+                values = rest.arranged() - core.multiply(basis.mT, mode).arranged()
+                rest = Stored(values, tuple(range(len(lines))))
+            else:
+                lines[mode] = self.project(mode, factor)
+                outer[mode] = factor - self.expand(mode, lines[mode])
+            beyond = beyond + abs(dot(rest.arranged(), self.core_curvature(rest, outer).arranged()))
+        return self.core.tucker_loss(core, lines) + beyond
+
+
+class _Projected(Sequence[Array | None]):
+    """A live view of a Tucker model's factors, which a sweep replaces, in the core's terms."""
+
+    def __init__(self, data: Compressed, factors: TuckerFactors) -> None:
+        self._count = len(factors)
+        self._lines = tracking(factors, lambda m, f: None if f is None else data.project(m, f))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, mode: Any) -> Any:
+        return self._lines(mode)
+
+
+def later_grams(factors: Factors) -> list[Array]:
+    """For each mode, the product of the Gram matrices of all the modes after it."""
+    return list(accumulate(map(gram, factors[:0:-1]), mul, initial=1.0))[::-1]
+
+
+def summed(grams: Array) -> Array:
+    """For each member, the squared norm of the sum of terms that have these inner products."""
+    return namespace(grams).sum(real(grams), axis=(1, 2))

@@ -64,14 +64,14 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
         [ending] = job.search(name, solver, problem, [start], view, limit=limit, finest=0)
     else:
         [ending] = job.prepare(name, solver, problem, [start], 0.6 * solver.patience, view)
-    if not _is_tame(small, ending.point):
+    if not is_tame(small, ending.point):
         return Guess(ending) if counted else None
     leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)
     weakest = weakest_components(core, small.project_all(ending.point))[0]
     return Guess(ending, ending.settled and is_clear_cut(weakest, leftover))
 
 
-def _is_tame(small: Compressed, point: Factors) -> bool:
+def is_tame(small: Compressed, point: Factors) -> bool:
     """Whether no components are far larger than the tensor, cancelling each other."""
     return bool(term_sizes(point)[0] < 100 * small.norm_squared)
 
@@ -79,7 +79,7 @@ def _is_tame(small: Compressed, point: Factors) -> bool:
 def _is_perfect(search: CPSearch, small: Compressed, point: Factors, loss: float) -> bool:
     """Whether nothing in the core is left to explain but the data's rounding errors."""
     rounding = (100 * epsilon(search.data.template)) ** 2 * small.norm_squared
-    return loss <= rounding and _is_tame(small, point)
+    return loss <= rounding and is_tame(small, point)
 
 
 def _estimate(search: CPSearch, small: Compressed) -> tuple[Factors | None, float]:
@@ -89,11 +89,11 @@ def _estimate(search: CPSearch, small: Compressed) -> tuple[Factors | None, floa
         fewer = _multilinear_rank(small, eps)
         point, loss = _algebraic(search, small, fewer) if fewer < rank else (None, inf)
         if point is not None and loss <= 1e-4 * search.job.resolution:
-            return _padded(point, rank), loss
+            return padded(point, rank), loss
     return _algebraic(search, small, rank)
 
 
-def _padded(point: Factors, rank: int) -> Factors:
+def padded(point: Factors, rank: int) -> Factors:
     return tuple(widened(factor.mT, rank).mT for factor in point)
 
 
@@ -130,7 +130,7 @@ def singular_terms(search: CPSearch, data: Dense) -> Ending:
         core, bases = on_host(truncate_to_ranks(data.tensor, ranks, "auto", search.job.rng))
     small = Compressed(Dense.of(core), tuple(bases), data.norm_squared)
     point = _singular_terms(core.arranged()[0], _multilinear_rank(small, epsilon(data.template)))
-    return search.job.new_starts(balance(_padded(small.expand_all(point), search.rank)))[0]
+    return search.job.new_starts(balance(padded(small.expand_all(point), search.rank)))[0]
 
 
 def _singular_terms(values: Array, rank: int) -> Factors:
@@ -139,4 +139,4 @@ def _singular_terms(values: Array, rank: int) -> Factors:
     left, strengths, right = np.linalg.svd(matrix, full_matrices=False)
     lines = {rows: (left * strengths).T, columns: right}
     ones = np.ones((len(strengths), 1), values.dtype)
-    return _padded(tuple(lines.get(m, ones)[None, :rank] for m in range(values.ndim)), rank)
+    return padded(tuple(lines.get(m, ones)[None, :rank] for m in range(values.ndim)), rank)

@@ -39,7 +39,8 @@ def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
         return _weighted(search, data, problem)
     if not problem.is_free:
         return _constrained(search, data, problem)
-    if sum(size > 1 for size in data.shape) <= 2 and options.init == "auto":
+    matrix = sum(size > 1 for size in data.shape) <= 2
+    if matrix and isinstance(data, Dense) and options.init == "auto":
         return search.finish_from_scratch([singular_terms(search, data)])
     return _complete(search, data)
 
@@ -66,12 +67,17 @@ def _complete(search: CPSearch, data: Dense) -> list[Ending]:
 
 def _weighted(search: CPSearch, data: Weighted, problem: CPProblem) -> list[Ending]:
     guesses = weighted_guesses(search, data, counted=problem.is_free)
+    return from_guesses(search, problem, guesses)
+
+
+def from_guesses(search: CPSearch, problem: CPProblem, guesses: Sequence[Guess]) -> list[Ending]:
+    """For data without a cheap stand-in. The guesses are unconstrained, the best first."""
     if not problem.is_free:
         guesses = [_aligned(search, free) for free in guesses]
     starts = [found.ending for found in guesses]
     if not (guesses and _suffices(search, guesses[0])):
         return _on_the_data(search, problem, starts)
-    done = starts[0].converged and search.options.tol != 0 and prod(data.shape) > SMALL
+    done = starts[0].converged and search.options.tol != 0 and prod(search.data.shape) > SMALL
     return starts[:1] if done else search.finish(starts[:1])
 
 

@@ -1,8 +1,9 @@
 """How a Tucker fit finds its starts and finishes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from ..data.dense import Dense
 from ..data.form import DataForm
 from ..data.weighted import Weighted
 from ..models import Tucker
+from ..solvers import compression
 from ..solvers.assurance import is_clear_cut
-from ..solvers.compression import SMALL, compress
+from ..solvers.compression import SMALL
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from .job import Job
@@ -28,17 +30,25 @@ FIRST_ROUND = 4
 """How many starts run by default where one is in doubt, and there is a cheap stand-in."""
 MOST_STARTS = 12
 
+Compress = Callable[[Any, Sequence[int], np.random.Generator], Compressed]
 
-def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
+
+def plan(
+    job: Job[Tucker], layout: Layout, compress: Compress = compression.compress
+) -> list[Ending]:
+    """`compress` gives complete data of the job's form a core of the given shape."""
+
+    def truncated(whole: DataForm) -> Compressed:
+        with job.monitor.stage("randomized truncation", whole.template):
+            return compress(whole, layout.sizes, job.rng)
+
     options, data = job.options, job.data
     together = max(1, 2 * SMALL // prod(data.shape))
     starts, stand_in = [], None
     if isinstance(options.init, Tucker):
         starts = job.new_starts(from_model(options.init, layout))
     elif options.init == "auto":
-        small = _truncated(
-            job, data if isinstance(data, Dense) else Dense.of(data.weighted), layout
-        )
+        small = truncated(Dense.of(data.weighted) if isinstance(data, Weighted) else data)
         starts = _start_from(job, small, layout, data.mean_weight)
         if layout.orthogonal and options.starts is None and _is_clear_cut(small, layout):
             return job.confirm(layout.solver, starts[0]._replace(objective=small.discarded))
@@ -46,19 +56,14 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
             starts = tempered(job.prepare, job.problem, starts)
         if isinstance(data, Weighted) and not data.is_binary and options.starts != 1:
             # Very uneven weights distort the weighted values more than ignoring them does.
-            starts += _start_from(job, _truncated(job, Dense.of(data.tensor), layout), layout, 1.0)
-        stand_in = _stand_in(job, layout) if options.starts != 1 else None
+            starts += _start_from(job, truncated(Dense.of(data.tensor)), layout, 1.0)
+        stand_in = _stand_in(job, layout, compress) if options.starts != 1 else None
     if stand_in is None:
         starts += _random_starts(job, layout, data, max((options.starts or 1) - len(starts), 0))
     else:
         # Poorer optima of a Tucker model are rarely of interest, and never worth many passes.
         starts = job.shortlist(_search(job, layout, stand_in, starts))[: min(together, 3)]
     return job.finish(layout.solver, starts, together)
-
-
-def _truncated(job: Job[Tucker], data: Dense, layout: Layout) -> Compressed:
-    with job.monitor.stage("randomized truncation", data.template):
-        return compress(data, layout.sizes, job.rng)
 
 
 def _start_from(job: Job[Tucker], small: Compressed, layout: Layout, weight: float) -> list[Ending]:
@@ -84,12 +89,12 @@ def _is_clear_cut(small: Compressed, layout: Layout) -> bool:
     return True
 
 
-def _stand_in(job: Job[Tucker], layout: Layout) -> DataForm | None:
+def _stand_in(job: Job[Tucker], layout: Layout, compress: Compress) -> DataForm | None:
     """Something on which several starts are cheap, or the data if they are needed regardless."""
     data, entries = job.data, prod(job.data.shape)
     largest = SMALL // 4 if layout.orthogonal else SMALL
     roomy = [min(n + 2 + n // 2, rows) for n, rows in zip(layout.sizes, data.shape, strict=True)]
-    if isinstance(data, Dense) and prod(roomy) <= min(entries // 16, largest):
+    if isinstance(data, Dense | Compressed) and prod(roomy) <= min(entries // 16, largest):
         with job.monitor.stage(f"compression to {'×'.join(map(str, roomy))}", data.template):
             return compress(data, roomy, job.rng)
     needed = is_scarce(data, layout.parameters(data.shape))
@@ -102,8 +107,8 @@ def _search(
     def convert(change: Callable[[int, Array], Array], point: Factors) -> Factors:
         return (*map(change, layout.modes, point), point[-1])
 
-    view = View(visible=not isinstance(stand_in, Compressed))
-    if isinstance(stand_in, Compressed) and layout.orthogonal:
+    view = View(visible=stand_in is job.data)
+    if isinstance(stand_in, Compressed) and not view.visible and layout.orthogonal:
         # Unconstrained factors can be shortened too, and the loss is then the true one.
         inside = [convert(stand_in.project, start.point)[:-1] for start in starts]
         starts = [

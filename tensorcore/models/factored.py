@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tensorcore_backends import HOST, Array, backend_of, transfer
+from tensorcore_backends import Array, backend_of, transfer
 
 from ..algebra.arrays import conj
 from ..algebra.operands import as_array, operands
-from ..algebra.products import check_columns
+from ..algebra.pattern import checked_coordinates
+from ..algebra.products import _check_length, _check_one_per_mode, check_columns
 from ..errors import check_mode
 from .base import Model
 
@@ -27,11 +28,7 @@ class Factored(Model):
     def mttkrp(self, factors: Iterable[Any], mode: int | str) -> Array:
         """`tc.mttkrp` of the tensor that the model stands for, without forming it."""
         factors, shape, own = list(factors), self.shape, self._named_arrays()
-        if len(factors) != len(shape):
-            raise ValueError(
-                f"factors must have one entry for each of the {len(shape)} modes, "
-                f"got {len(factors)}"
-            )
+        _check_one_per_mode("factors", factors, len(shape))
         target = check_mode(mode, len(shape), self.labels)
         others = {f"factors[{m}]": m for m in range(len(shape)) if m != target}
         named = {f"the model's {name}": array for name, array in own.items()}
@@ -40,37 +37,16 @@ class Factored(Model):
             check_columns(matrices)
             by_mode: list[Array] = [None] * len(shape)
             for name, m in others.items():
-                if (rows := matrices[name].shape[0]) != shape[m]:
-                    raise ValueError(
-                        f"{name} has {rows} rows but mode {m} of the tensor has size {shape[m]}"
-                    )
+                _check_length(name, matrices[name].shape[0], "rows", shape, m)
                 by_mode[m] = conj(matrices[name])
             return self._contracted(arrays[: len(own)], by_mode, target)
 
     @contextmanager
     def _indexing(self, coords: Any) -> Iterator[tuple[list[Array], Array]]:
         """The model's arrays, and checked `coords` beside them."""
-        indices = _checked_coordinates(as_array("coords", coords), self.shape)
+        indices = checked_coordinates(as_array("coords", coords), self.shape)
         with operands(self._named_arrays()) as arrays:
             backend = backend_of(arrays[0])
             if backend_of(indices) is not backend or not backend.is_traced(indices):
                 indices = transfer(indices, backend, backend.device_of(arrays[0]))
             yield arrays, indices
-
-
-def _checked_coordinates(coords: Array, shape: tuple[int, ...]) -> Array:
-    backend = backend_of(coords)
-    if coords.ndim != 2 or coords.shape[1] != len(shape):
-        raise ValueError(
-            f"coords must have shape (entries, {len(shape)}), got {tuple(coords.shape)}"
-        )
-    if not backend.xp.isdtype(coords.dtype, "integral"):
-        raise TypeError(f"coords must be integers, got {coords.dtype}")
-    if backend.is_traced(coords):
-        return coords
-    # Out of range, libraries raise, clip or wrap around.
-    indices = transfer(coords, HOST, "cpu")
-    outside = ((indices < 0) | (indices >= shape)).any(axis=1)
-    if outside.any():
-        raise ValueError(f"coords holds {indices[outside][0].tolist()}, outside the shape {shape}")
-    return indices.astype("int32" if max(shape) < 2**31 else "int64")
