@@ -214,12 +214,16 @@ def test_a_fit_stops_within_a_stride_of_where_the_cpu_does(gpu, seed):
 
 
 @pytest.mark.parametrize(("data", "crossings"), [(X, 0), (HOLED, 1)], ids=["dense", "holed"])
-def test_too_little_memory_is_refused_at_once(gpu, monkeypatch, data, crossings):
+def test_too_little_memory_means_blocks_or_a_quick_refusal(gpu, monkeypatch, data, crossings):
     free = (1 + crossings) * X.nbytes
     monkeypatch.setitem(vars(gpu.backend), "free_memory", lambda device: free)
     with pytest.raises(MemoryError, match=r"GB more on cuda:0, .* free; use dtype="):
-        tc.cpd(data, 2, **gpu.options)
+        tc.block_term(data, (1, 1), **gpu.options)
     assert gpu.log == [("up", X.size)] * crossings
+    gpu.log.clear()
+    streamed = tc.cpd(data, 2, starts=1, **gpu.options).report
+    assert streamed.relative_error == pytest.approx(tc.cpd(data, 2).report.relative_error)
+    assert max(size for _, size in gpu.log[crossings:]) < X.size
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from .dense import Dense
 from .source import Prepared, Source
 from .weighting import check_weights, weighted_form
 
+NOTHING_OBSERVED = "data has no observed entry: all are NaN, masked or of weight 0"
+
 
 def prepare_dense(source: Source, backend: Backend, device: str, rank: int | None) -> Prepared:
     """Plain data are not copied."""
@@ -43,7 +45,7 @@ def _prepare_slowly(tensor: Stored, source: Source, rank: int | None) -> Prepare
         weights, weight_unit = check_weights(source.weights, tensor)
         observed = observed & (weights > 0)
     if not xp.any(observed):
-        raise ValueError("data has no observed entry: all are NaN, masked or of weight 0")
+        raise ValueError(NOTHING_OBSERVED)
     if not xp.all(observed):
         values = xp.where(observed, values, 0.0)
         weights = observed if weights is None else weights * xp.astype(observed, weights.dtype)
@@ -74,17 +76,25 @@ def _rescaled(dense: Dense, source: Source) -> tuple[Dense, float]:
     values = dense.tensor.values
     if in_range(dense.norm_squared, values):
         return dense, 1.0
-    peak = _peak(values)
+    unit = unit_for(_peak(values), source)
+    return Dense.of(Stored(divided(values, unit), dense.tensor.axes)), unit
+
+
+def unit_for(peak: float, source: Source) -> float:
+    """The power of two to divide by, given the largest magnitude in the fit's precision."""
     if not math.isfinite(peak):
-        narrowed = working_dtype(source.array) != dtype_name(values)
+        narrowed = working_dtype(source.array) != source.dtype
         cause = f", or a value too large for dtype={source.dtype!r}" if narrowed else ""
         raise ValueError(f"data holds an infinity{cause}; set such entries to NaN to omit them")
-    if peak == 0:
-        return dense, 1.0
-    exponent = math.frexp(peak)[1] - 1
-    # In two factors, since one could leave the range itself.
-    scaled = values * 2.0 ** -(exponent // 2) * 2.0 ** (exponent // 2 - exponent)
-    return Dense.of(Stored(scaled, dense.tensor.axes)), 2.0**exponent
+    return 2.0 ** (math.frexp(peak)[1] - 1) if peak else 1.0
+
+
+def divided(values: Array, unit: float) -> Array:
+    """By a power of two, in two factors, since one could leave the range itself."""
+    exponent = math.frexp(unit)[1] - 1
+    if exponent == 0:
+        return values
+    return values * 2.0 ** -(exponent // 2) * 2.0 ** (exponent // 2 - exponent)
 
 
 def _peak(values: Array) -> float:
@@ -97,4 +107,8 @@ def _check_underflow(original: Array, narrowed: Array) -> None:
     with backend.computing(backend.device_of(original)):
         vanished = (narrowed == 0) & (original != 0)
         if backend.xp.any(vanished):
-            raise ValueError(f"data are too small for dtype={dtype_name(narrowed)!r}; rescale them")
+            raise too_small(dtype_name(narrowed))
+
+
+def too_small(dtype: str) -> ValueError:
+    return ValueError(f"data are too small for dtype={dtype!r}; rescale them")

@@ -11,6 +11,8 @@ from ..algebra.operands import as_array, is_labelled, working_dtype
 from ..models import Labels, Model
 from . import chunked_intake, coordinate_intake, structured_intake
 from .dense_intake import prepare_dense
+from .memory import Budget, check_memory_limit, default_limit
+from .readers import Reader
 from .source import Implicit, Prepared, Source
 
 
@@ -27,7 +29,8 @@ def read_any_source(data: Any, entry_weights: Any, dtype: Any, memory_limit: Any
     """For fits that work on every data form."""
     implicit = _recognize(data, memory_limit)
     array = as_array("data", data) if implicit is None else implicit.sample
-    return _checked(data, array, implicit, entry_weights, dtype, "data")
+    source = _checked(data, array, implicit, entry_weights, dtype, "data")
+    return source._replace(memory_limit=check_memory_limit(memory_limit) or default_limit())
 
 
 def _recognize(data: Any, memory_limit: Any) -> Implicit | None:
@@ -46,7 +49,8 @@ def _checked(
         raise ValueError(f"{name} must have at least 2 modes, got shape {shape}")
     if 0 in shape:
         raise ValueError(f"{name} is empty: its shape is {shape}")
-    weights = None if entry_weights is None else _weights(entry_weights, data, shape)
+    lazily = isinstance(implicit, chunked_intake.Chunked)
+    weights = None if entry_weights is None else _weights(entry_weights, data, shape, lazily)
     values = backend_of(array).detach(array)
     return Source(values, weights, _labels(data), _precision(array, dtype), implicit)
 
@@ -59,19 +63,21 @@ def _labels(data: Any) -> Labels | None:
     return {str(d): np.array(data[d].values) if d in data.coords else None for d in data.dims}
 
 
-def _weights(entry_weights: Any, data: Any, shape: tuple[int, ...]) -> Array:
+def _weights(entry_weights: Any, data: Any, shape: tuple[int, ...], lazily: bool) -> Any:
+    """An array; or, `lazily`, a `Reader`, since weights may be as large as the data."""
     if is_labelled(entry_weights) and is_labelled(data):
         entry_weights = _aligned(entry_weights, data)
     if isinstance(entry_weights, np.ma.MaskedArray):
         entry_weights = entry_weights.filled(0)
-    weights = as_array("entry_weights", entry_weights)
-    given = tuple(weights.shape)
+    reader = Reader.of(entry_weights) if lazily and getattr(entry_weights, "shape", ()) else None
+    weights = as_array("entry_weights", entry_weights if reader is None else reader.sample)
+    given = tuple((weights if reader is None else reader).shape)
     sizes = zip(reversed(given), reversed(shape), strict=False)
     if len(given) > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
         raise ValueError(f"entry_weights of shape {given} do not broadcast to the data's {shape}")
     if working_dtype(weights).startswith("complex"):
         raise TypeError("entry_weights must be booleans or non-negative reals, got complex numbers")
-    return backend_of(weights).detach(weights)
+    return reader or backend_of(weights).detach(weights)
 
 
 def _aligned(weights: Any, data: Any) -> Any:
@@ -101,5 +107,12 @@ def _precision(array: Array, dtype: Any) -> str:
 
 def prepare(source: Source, backend: Backend, device: str, rank: int | None) -> Prepared:
     """The data form on the chosen backend. For a CP model it depends on the `rank`."""
-    make = prepare_dense if source.implicit is None else source.implicit.prepare
-    return make(source, backend, device, rank)
+    if source.implicit is not None:
+        return source.implicit.prepare(source, backend, device, rank)
+    try:
+        return prepare_dense(source, backend, device, rank)
+    except MemoryError:
+        if source.memory_limit is None:
+            raise
+    blocks = chunked_intake.Chunked(Reader(source.array), Budget(source.memory_limit))
+    return blocks.prepare(source, backend, device, rank)

@@ -46,6 +46,10 @@ class Source(NamedTuple):
     dtype: str
     """The precision of the fit."""
     implicit: Implicit | None = None
+    memory_limit: int | None = None
+    """Set for the fits that can stream an array that turns out too large for their device."""
+    core_sizes: tuple[int, ...] | None = None
+    """Those of a Tucker model, so that a first pass over blocks can already work towards it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,7 +66,7 @@ class Source(NamedTuple):
         labels = self.labels and {**self.labels, "": None}
         array, weights = map_arrays(lambda array: array[..., None], (self.array, self.weights))
         implicit = self.implicit and self.implicit.with_trailing_mode()
-        return Source(array, weights, labels, self.dtype, implicit)
+        return self._replace(array=array, weights=weights, labels=labels, implicit=implicit)
 
 
 class Prepared(NamedTuple):

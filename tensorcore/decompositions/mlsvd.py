@@ -16,6 +16,8 @@ from ..models import Tucker, TuckerBatch
 from ..solvers.compression import attainable
 from ..solvers.monitor import Monitor
 from ..solvers.truncation import principal_axes
+from .chunked_stages import show_passes
+from .chunked_tucker import FIRST_SIZE
 from .delivery import deliver
 from .forms import PLANS
 from .options import Seed, computing, generator
@@ -57,15 +59,17 @@ def mlsvd(
     source, rng = read_any_source(data, None, dtype, memory_limit), generator(seed)
     shape = source.shape
     wanted = attainable(shape, shape) if ranks is None else check_ranks(ranks, source)
-    with computing(source, backend, device, precision) as (chosen, place):
-        form, unit, _ = prepare(source, chosen, place, rank=None)
+    sizes = tuple(rank or size for rank, size in zip(wanted, shape, strict=True))
+    expected = sizes if bound is None else tuple(min(FIRST_SIZE, size) for size in shape)
+    with computing(source, backend, device, precision) as place:
+        form, unit, _ = prepare(source._replace(core_sizes=expected), *place, rank=None)
         truncate = PLANS[type(form)].truncate
         if truncate is None:
             raise ValueError("data has missing entries, which mlsvd cannot take; use tucker")
-        sizes = [rank or size for rank, size in zip(wanted, shape, strict=True)]
         request = Truncation(sizes, _allowed_loss(form, bound), method, rng, precision)
         modes = [mode for mode, rank in enumerate(wanted) if rank is not None]
         monitor = Monitor("mlsvd", unit=unit)
+        show_passes(monitor, form)
         with monitor.stage("sequential truncation", form.template):
             core, bases, loss = truncate(form, request)
             core, bases = principal_axes(core, bases, modes)

@@ -1,5 +1,6 @@
 """The Tucker decomposition."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,7 @@ def tucker(
     progress: bool | None = None,
     callback: Callback | None = None,
     memory_limit: int | str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Tucker:
     """Fit a core of shape `ranks`, multiplied by a factor in each mode, by least squares.
 
@@ -50,13 +52,13 @@ def tucker(
     The other arguments are as for `cpd`.
     """
     options = check_options(
-        (Tucker,), starts, init, tol, max_iter, seed, precision, progress, callback
+        (Tucker,), starts, init, tol, max_iter, seed, precision, progress, callback, checkpoint
     )
     source = read_any_source(data, entry_weights, dtype, memory_limit)
     request = check_request(source, ranks, constraints, core_constraints, init)
     with computing(source, backend, device, precision) as place:
         # Only CP's equations gain from a list of the holes.
-        prepared = prepare(source, *place, rank=None)
+        prepared = prepare(source._replace(core_sizes=request.sizes), *place, rank=None)
         problem, layout = request.pose(prepared, source.dtype)
         build = partial(build_tuckers, source, layout)
         job = Job("tucker", prepared, problem, options, build, layout.tolerances)
