@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import inf, prod
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -166,8 +167,8 @@ class Preprocessor(Estimator):
             return
         pairs = zip(self._labels.items(), data.source.labels.items(), wanted, strict=True)
         for (name, learnt), (other, axis), size in pairs:
-            compared = size is not None and learnt is not None and axis is not None
-            if size and (name != other or (compared and not np.array_equal(learnt, axis))):
+            agree = learnt is None or axis is None or np.array_equal(learnt, axis)
+            if size and not (name == other and agree):
                 raise ValueError(
                     f"mode {other!r} of X does not have the name and labels that {name!r} had in "
                     "the fit; put the modes and their labels in the same order"
@@ -257,6 +258,8 @@ def _holds_slices(items: Sequence[Any]) -> bool:
 def _mean(values: Array, axes: tuple[int, ...]) -> Array:
     """Of the observed entries; NaN where there are none."""
     xp = namespace(values)
+    if not xp.any(xp.isnan(totals := xp.sum(values, axis=axes, keepdims=True))):
+        return totals / prod(values.shape[axis] for axis in axes)
     observed = values == values
     counts = xp.astype(xp.count_nonzero(observed, axis=axes, keepdims=True), values.dtype)
     totals = xp.sum(xp.where(observed, values, 0.0), axis=axes, keepdims=True)
@@ -268,22 +271,30 @@ def _slab_sizes(values: Array, mode: int) -> Array:
     xp = namespace(values)
     others = tuple(axis for axis in range(values.ndim) if axis != mode)
     sizes = xp.abs(values)
-    peaks = xp.max(xp.where(sizes == sizes, sizes, 0.0), axis=others, keepdims=True)
+    peaks = _largest(sizes, others)
     peaks = xp.where(peaks > 0, peaks, 1.0)
     found = peaks * xp.sqrt(_mean((sizes / peaks) ** 2, others))
     return xp.where(found == 0, 1.0, found)
 
 
+def _largest(sizes: Array, axes: tuple[int, ...]) -> Array:
+    """Of the observed entries; 0 where there are none."""
+    xp = namespace(sizes)
+    if xp.any(xp.isnan(peaks := xp.max(sizes, axis=axes, keepdims=True))):
+        return xp.max(xp.where(sizes == sizes, sizes, 0.0), axis=axes, keepdims=True)
+    return peaks
+
+
 def _peak(values: Array) -> float:
     xp = namespace(values)
-    return float(xp.max(xp.where(values == values, xp.abs(values), 0.0)))
+    return float(xp.max(_largest(xp.abs(values), tuple(range(values.ndim)))))
 
 
 def _measure(data: _Data, across: list[int], within: list[int]) -> _Statistics:
     """The modes take turns until all are satisfied, since each disturbs the others."""
     values, means, scales = data.values, dict[int, Array](), dict[int, Array]()
     tolerance = 32 * epsilon(values)
-    negligible = tolerance * _peak(values) if across else 0
+    negligible = tolerance * _peak(values) if len(across) > 1 else inf
     for sweep in range(_MAX_SWEEPS if across else 0):
         change = 0.0
         for mode in across:
@@ -309,4 +320,4 @@ def _measure(data: _Data, across: list[int], within: list[int]) -> _Statistics:
                 f"{change:.2%}; scale within fewer modes",
                 ConvergenceWarning,
             )
-    return _Statistics(on_host(means), on_host(scales))
+    return _Statistics(*({m: on_host(a) for m, a in part.items()} for part in (means, scales)))

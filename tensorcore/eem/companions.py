@@ -40,7 +40,7 @@ def mean_blank(blanks: xr.DataArray) -> xr.DataArray:
         try:
             sizes = raman_area(blanks).values
         except ValueError:
-            sizes = np.abs(blanks).mean(["emission", "excitation"]).values
+            sizes = abs(blanks).mean(["emission", "excitation"]).values
         if sizes.max() > _AGREEMENT * sizes.min():
             raise ValueError(
                 f"the blanks {names.listed(blanks['sample'].values.tolist())} differ by over "

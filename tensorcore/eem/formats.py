@@ -11,7 +11,7 @@ from ..io.delimited import is_number
 from .table import Table, ascending, trimmed, wavelength
 
 _MAX_CELLS = 10_000_000
-_CARY_SCAN = re.compile(r"_(EX|EM)_(\d+(?:[.,]\d+)?)\s*$")
+_CARY_SCAN = re.compile(r"[_ ](EX|EM)[_ ](\d+(?:[.,]\d+)?)\s*$", re.IGNORECASE)
 _APPLIED = {
     "blank": r"^sample - blank",
     "spectra": r"corrected spectra:?\s+on\b",
@@ -36,7 +36,7 @@ def parse_matrix(table: Table, excitation: Array | None) -> Matrix | None:
     found = _cary(table) or _grid(table) or _bare(table, excitation)
     if found is None:
         if table.mentions(r"_EX_\d.{0,200}_EX_\d|^Sample:.*\n\s*File name:"):
-            raise ValueError("it is truncated: no readings follow the instrument's header")
+            raise ValueError("it is truncated, or its columns were changed; export it again")
         return None
     rows, columns, values, emission_in_rows = found
     down, across = ascending("rows", rows), ascending("columns", columns)
@@ -87,25 +87,32 @@ def _cary(table: Table) -> _Layout | None:
         raise ValueError("a wavelength occurs twice in a scan, or the scans' wavelengths differ")
     values[places] = readings[present]
     columns = np.array([wavelength(scan[2]) for scan in scans], float)
-    return rows, columns, values, scans[0][1] == "EX"
+    return rows, columns, values, scans[0][1].upper() == "EX"
 
 
 def _grid(table: Table) -> _Layout | None:
     """Wavelengths along the top and down the side: Aqualog, FluoroMax, Hitachi and plain files."""
-    if not table.body:
+    if len(table.body) < 2:
+        numeric = [row for row in table.above + table.body if sum(map(is_number, row[:9])) > 3]
+        if 0 < len(numeric) <= 1 + len(table.body) and _header(numeric[0]) is not None:
+            raise ValueError("it is truncated: no readings follow its header")
         return None
-    first, *rest = table.body
+    above, (first, *rest) = table.above[-10:], table.body
+    width = len(trimmed(rest[0])) - 1
     if wavelength(first[0]) is None:
-        columns, table = _header(first[1:]), table._replace(body=rest)
-    elif rest and len(trimmed(first)) == len(trimmed(rest[0])) - 1 and _header(first) is not None:
-        columns, table = _header(first), table._replace(body=rest)  # no corner cell
-    else:
-        headers = (_header(row[1:]) for row in reversed(table.above[-10:]))
-        columns = next((header for header in headers if header is not None), None)
-    if columns is None:
+        above, table = [*above, first], table._replace(body=rest)
+    elif len(trimmed(first)) == width and _header(first) is not None:  # no corner cell
+        above, table = [["", *first]], table._replace(body=rest)
+    headers = {k: axis for k, row in enumerate(above) if (axis := _header(row[1:])) is not None}
+    if not headers:
         return None
-    if not table.body:
-        raise ValueError("it is truncated: no readings follow its header")
+    line = next((k for k, axis in headers.items() if len(axis) == width), max(headers))
+    columns = headers[line]
+    for row in above[line + 1 :]:
+        if sum(map(is_number, row)) > len(columns) / 2:
+            raise ValueError(
+                f"its first readings are at {row[0][:40]!r}, which is not a wavelength"
+            )
     numbers = table.numbers(len(columns) + 1)
     is_aqualog = columns[0] > columns[-1] and table.mentions(r"^(nm|sample - blank)\b")
     return numbers[:, 0], columns, numbers[:, 1:], True if is_aqualog else None
@@ -124,13 +131,14 @@ def _bare(table: Table, excitation: Array | None) -> _Layout | None:
     axis = np.array([wavelength(row[0]) for row in table.body], float)
     count = np.count_nonzero(np.abs(axis - axis[0]) < np.abs(axis[1] - axis[0]) / 2)
     width = len(trimmed(table.body[0]))
+    expected = excitation is not None and len(excitation) == width - 1
     if width == 2 and count > 1 and is_number(table.body[0][1]):
         numbers = table.numbers(2)
         scans = numbers.reshape(count, -1, 2) if len(numbers) % count == 0 else None
         if scans is None or not np.allclose(scans[..., 0], scans[0, :, 0], rtol=0, atol=0.5):
             raise ValueError("it is truncated, or its scans do not cover the same wavelengths")
         rows, values = scans[0, :, 0], scans[..., 1].T
-    elif width > 2 and not table.above and len(table.body) >= 10:
+    elif width > 2 and (expected or (not table.above and len(table.body) >= 10)):
         numbers = table.numbers()
         rows, values = numbers[:, 0], numbers[:, 1:]
     else:
@@ -148,6 +156,10 @@ def _bare(table: Table, excitation: Array | None) -> _Layout | None:
 
 def parse_spectra(table: Table, name: str) -> tuple[Array, dict[str, Array]]:
     """Ascending wavelengths, and the spectra by name. A lone spectrum is called `name`."""
+    rows = [trimmed(row) for row in table.above + table.body + table.below]
+    if len(table.body) < 2 and len(set(map(len, rows))) == 1 and _header(rows[0][1:]) is not None:
+        titles, *body = map(list, zip(*rows, strict=True))  # a row for each sample
+        table = Table([titles], body, [])
     if table.body and wavelength(table.body[0][0]) is None:  # titles that look like wavelengths
         table = Table([*table.above, table.body[0]], table.body[1:], table.below)
     if len(table.body) < 2 or (numbers := table.numbers()).shape[1] < 2:

@@ -73,14 +73,14 @@ def read_text(path: Path) -> Rows:
         )
     # A Cary appends a log of more lines than its table, which would hide the table's separator.
     table, _, log = path.read_text("utf-8-sig", "replace").partition("Collection Time:")
-    if "_EX_" not in table and "_EM_" not in table:
+    if not re.search(r"(?i)[_ ]E[XM][_ ]\d", table[:2000]):
         table, log = table + log, ""
     rows = [row for row in split_rows(table) if not _is_comment(row)]
     return rows + [[line] for line in log.split("\n", 50)[1:50] if line.strip()]
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("#") and not any(map(wavelength, row[1:3]))
+    return row[0].startswith("#") and not any(map(is_number, row[1:3]))
 
 
 def read_table(path: Path) -> Table:
