@@ -12,7 +12,7 @@ from ..algebra.stored import Stored, spans
 from ..losses import Loss
 from .row_grams import column_pairs, unpack_pairs
 
-_BLOCK_ENTRIES = {"numpy": 2**15, "torch": 2**18}
+_BLOCK_ENTRIES = {"numpy": 2**16, "torch": 2**18}
 """On a CPU, blocks whose temporaries stay in the cache. Elsewhere they are few and large."""
 
 

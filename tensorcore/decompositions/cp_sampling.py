@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorcore_backends import Array
+
 from ..algebra.arrays import Factors
 from ..constraints.binding import bind
 from ..data.excerpts import excerpt
@@ -52,9 +54,9 @@ class Sampler:
         with self.search.job.monitor.stage("drawing blocks", self.form.template):
             return Sampled.of(self.form, self.orders, size * self._fibres)
 
-    def corner(self) -> tuple[Any, ...]:
-        """The rows of a block that holds the first sample's, and may be fitted by itself."""
-        shape, fibres = self.form.shape, GROWTH * self.sizes[0] * self._fibres
+    def corner(self, size: int) -> tuple[Array, ...]:
+        """The rows of a block that may be fitted by itself, with `size` entries per unknown."""
+        shape, fibres = self.form.shape, size * self._fibres
         needs = [block_lengths(shape, fibres, mode) for mode in range(len(shape))]
         lengths = [
             max(*(need[mode] for need in needs[:mode] + needs[mode + 1 :]), self.search.rank + 2)
@@ -108,24 +110,30 @@ def explore_sample(
     """Starts on blocks, whose objectives are estimates and so are not reported."""
     job = search.job
     count = (job.options.starts or max(wanted, len(guesses))) - len(guesses)
-    starts = [*guesses, *(search.random_starts(count, search.data) if count > 0 else [])]
+    starts = [*guesses, *(search.random_starts(count, problem.data) if count > 0 else [])]
     name = f"stochastic from {len(starts)} start{'s' * (len(starts) > 1)}"
     run = name, search.chosen or ALS(), problem, starts, HIDDEN
     return job.search(*run, limit=SWEEPS, finest=1e-5)
 
 
+def spread_out(point: Factors, rows: Sequence[Array], shape: Sequence[int]) -> Factors:
+    """A block's factors at full length, with their mean in the other rows."""
+    whole = tuple(f.mean(2, keepdims=True).repeat(n, 2) for f, n in zip(point, shape, strict=True))
+    for factor, picked, part in zip(whole, rows, point, strict=True):
+        factor[..., picked] = part
+    return whole
+
+
 def _from_corner(sampler: Sampler, first: CPProblem) -> Iterator[Ending]:
     """The free fit of one block, extended to the other rows by a sweep."""
-    search, rows = sampler.search, sampler.corner()
+    search, rows = sampler.search, sampler.corner(GROWTH * sampler.sizes[0])
     job, rank, block = search.job, search.rank, excerpt(sampler.form, rows)
     if job.options.init != "auto" or block.norm_squared == 0:
         return
     order = len(rows)
     free = bind([()] * order, block.shape, [rank] * order, search.modes[0].terms.dtype)
     best, *_ = least_squares_points(search, "one block", CPProblem.free(block), free)
-    point = tuple(np.zeros((1, rank, n), best[0].dtype) for n in search.data.shape)
-    for factor, picked, part in zip(point, rows, best, strict=True):
-        factor[..., picked] = part
+    point = spread_out(best, rows, search.data.shape)
     run = "extending that block", ALS(), CPProblem.free(first.data), job.new_starts(point)
     [start] = job.prepare(*run, limit=1)
     yield Ending(start.start, align(start.point, search.modes)[0])

@@ -11,15 +11,19 @@ from tensorcore_backends import Backend
 
 from ..constraints import Constraint
 from ..data.excerpts import Probe, check_explicit
+from ..data.form import Uneven
 from ..data.intake import prepare
+from ..data.scored import Scored, sums_of
 from ..data.source import Source
 from ..models import CP
 from ..solvers import ALS, LBFGS, Stochastic
 from ..solvers.loss_problem import LossProblem, Reweighted
 from .cp_result import build_cps, point_of
 from .cp_setup import Method, default_tolerances, prepare_and_pose
-from .loss_plans import LossSearch, plan
-from .loss_setup import LossJob, fitted_to, kept_nonnegative, scored, typical_loss
+from .degeneracy import warn_if_runaway
+from .loss_plans import plan
+from .loss_search import LossSearch
+from .loss_setup import LossJob, fitted_to, kept_nonnegative, typical_loss
 from .options import Options
 
 
@@ -48,7 +52,7 @@ def fit_under(
     prepared, squares, modes = prepare_and_pose(source, place, constraints, rank, prepared)
     form = prepared.form
     probe = Probe.of(form, np.random.default_rng(0))
-    data = scored(form, loss)._replace(norm_squared=typical_loss(form, loss, probe))
+    data = Scored(sums_of(form, loss), form.shape, form.template, typical_loss(form, loss, probe))
     repeats = 3 if prod(form.template.shape) > 100 * sum(form.shape) * rank else 1
     problem = LossProblem(data, loss, squares.rules, squares.balancer, squares.descends, repeats)
     build = partial(build_cps, source, modes, prepared.unit)
@@ -57,6 +61,8 @@ def fit_under(
     solver = method if isinstance(method, LBFGS) else Reweighted(extrapolate)
     search = LossSearch(job, rank, modes, solver, squares, probe)
     init = point_of(options.init, modes, prepared.unit) if isinstance(options.init, CP) else None
-    return job.conclude(
-        partial(plan, search, method if isinstance(method, Stochastic) else None, init)
-    )
+    sampling = method if isinstance(method, Stochastic) else None
+    model = job.conclude(partial(plan, search, sampling, init))
+    if isinstance(form, Uneven) and search.aims_at_x:
+        warn_if_runaway(job.form, point_of(model, modes, prepared.unit))
+    return model

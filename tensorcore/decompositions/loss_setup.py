@@ -14,7 +14,6 @@ from ..algebra.operands import on_host, placed_like
 from ..constraints import Constraint, Fixed, Nonnegative
 from ..constraints.base import Structure
 from ..data.excerpts import Probe
-from ..data.scored import Scored, sums_of
 from ..data.source import Prepared
 from ..data.sparse import Sparse
 from ..data.weighted import Weighted
@@ -104,11 +103,6 @@ def kept_nonnegative(per_mode: Sequence[Sequence[Constraint]]) -> list[Sequence[
     return kept
 
 
-def scored(form: Any, loss: Loss, like: Scored | None = None) -> Scored:
-    size = form.norm_squared if like is None else like.norm_squared
-    return Scored(sums_of(form, loss), form.shape, form.template, size)
-
-
 def typical_loss(form: Any, loss: Loss, probe: Probe) -> float:
     """About the sum of |x·∂loss/∂m| at a poor model: what rounding errors are relative to."""
     entries = math.prod(form.shape) * (probe.density or 1.0)
@@ -147,14 +141,10 @@ class LossJob(Job[CP]):
         with self.monitor.stage(choice, np.empty(0)):
             pass
 
-    def remeasured(self, endings: Sequence[Ending]) -> list[Ending]:
-        """Starts that ran under another loss, with their objectives under this one."""
-        measured = []
+    def remeasure(self, endings: Sequence[Ending]) -> None:
+        """Report starts that ran under another loss by their objectives under this one."""
         for ending in endings:
-            objective = self._measure(ending._replace(objective=math.nan))[2]
-            self._reached[ending.start] = objective
-            measured.append(ending._replace(objective=objective))
-        return measured
+            self._reached[ending.start] = self._measure(ending._replace(objective=math.nan))[2]
 
     def relative_squared_error(self, ending: Ending, loss: float) -> float:
         [squares], _ = measure(CPProblem.free(self.form), [ending], doubt=True)

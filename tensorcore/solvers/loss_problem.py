@@ -1,15 +1,15 @@
 """The objective of a CP model under any entrywise loss, and alternating Newton steps on it.
 
 Around the present model, each row of a factor has a weighted least-squares problem, which the
-constraints' rules solve. Each row also has a damping, which follows how far the loss rose above
-that problem's parabola in its last step.
+constraints' rules solve. Such steps can overshoot. So at first, and after a sweep has failed, each
+row's step is checked against its loss, and the row is damped by as much as its parabola fell short.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import Factors, at_least, epsilon, identity, tiny
 from ..algebra.equations import NormalEquations, multiply_rows
@@ -24,12 +24,16 @@ from .step import State
 
 TOO_STEEP = 1.9
 """The loss may bend this much more than the parabola. From twice as much, a step gains nothing."""
+WARY_SWEEPS = 2
+"""How many sweeps in a row must pass their checks before these, half of the work, are dropped."""
 
 
 class _Trust(NamedTuple):
     """What a sweep remembers, after the rules' own memories."""
 
     dampings: Factors
+    wary: Array
+    """How many more sweeps are checked."""
     forgone: Array
     """The gain of the steps that proved too long: while there is any, a fit has not converged."""
 
@@ -44,11 +48,16 @@ class LossProblem(NamedTuple):
     """How often an inexact rule runs on the equations that one pass over the data gave."""
     exact: bool = True
 
+    @property
+    def is_by_row(self) -> bool:
+        return all(map(_is_by_row, self.rules))
+
     def begin(self, factors: Factors) -> tuple[Factors, Any, Array]:
         xp = namespace(factors[0])
         point, memories = begin_all(self.rules, factors)
         objective = self.loss(point) + self.penalty(point)
-        trust = _Trust(tuple(xp.ones_like(f[:, 0, :]) for f in point), xp.zeros_like(objective))
+        zeros = xp.zeros_like(objective)
+        trust = _Trust(tuple(xp.ones_like(f[:, 0, :]) for f in point), zeros + 1, zeros)
         return point, (*memories, trust), xp.where(xp.isnan(objective), xp.inf, objective)
 
     def extrapolate(self, point: Factors, previous: Factors, momentum: Array) -> Factors:
@@ -60,8 +69,9 @@ class LossProblem(NamedTuple):
 
     def sweep(self, point: Factors, memory: Any) -> tuple[Factors, Any, Array]:
         *memories, trust = memory
-        factors, dampings, forgone = list(point), list(trust.dampings), 0 * trust.forgone
-        xp, checked = namespace(forgone), not self.entrywise.majorizes
+        factors, dampings, forgone = list(point), list(trust.dampings), 0 * trust.wary
+        xp, wary = namespace(forgone), trust.wary[:, None] > 0
+        checked = not (self.entrywise.majorizes or _known_false(wary))
         for mode, rule in enumerate(self.rules):
             old, before = factors[mode], self._slice_losses(factors, mode) if checked else None
             gradient, gram = self._parabolas(factors, mode)
@@ -72,10 +82,12 @@ class LossProblem(NamedTuple):
                     equations, factors[mode], memories[mode]
                 )
             if before is None:
+                dampings[mode] = at_least(dampings[mode] / 2, 1.0)
                 continue
             after, step = self._slice_losses(factors, mode), factors[mode] - old
             bend = xp.sum(step * multiply_rows(gram, step), axis=1)
             excess = self._excess(before, after - xp.sum(gradient * step, axis=1), bend)
+            excess = xp.where(wary, excess, 0.0)
             dampings[mode] = xp.clip(dampings[mode] * xp.clip(excess, 0.5, 16.0), 1.0, 1e12)
             failed = excess > TOO_STEEP
             forgone = forgone + xp.sum(xp.where(failed & xp.isfinite(bend), bend, 0.0), axis=1)
@@ -84,7 +96,8 @@ class LossProblem(NamedTuple):
                 after = xp.where(failed, before, after)
         loss = xp.sum(after, axis=1) if checked else self.loss(tuple(factors))
         point = self.balancer.apply(tuple(factors))
-        return point, (*memories, _Trust(tuple(dampings), forgone)), loss + self.penalty(point)
+        trust = _Trust(tuple(dampings), trust.wary, forgone)
+        return point, (*memories, trust), loss + self.penalty(point)
 
     def _excess(self, before: Array, without_slope: Array, bend: Array) -> Array:
         """How much more each row's loss bent over a step than its parabola did."""
@@ -108,7 +121,7 @@ class LossProblem(NamedTuple):
         return gradient, hessian / 2
 
     def loss(self, point: Factors) -> Array:
-        return namespace(point[0]).sum(self._slice_losses(point, len(point) - 1), axis=1)
+        return total_loss(self.data, self.entrywise, point)
 
     def penalty(self, point: Factors) -> Array | int:
         return penalties(self.rules, point)
@@ -123,6 +136,17 @@ class LossProblem(NamedTuple):
         return self.loss(factors), tuple(each.rhs for each in equations), equations
 
 
+def total_loss(data: Scored, loss: Loss, point: Factors) -> Array:
+    [by_slice] = data.sums.slice_losses(loss, point, [len(point) - 1])
+    return namespace(by_slice).sum(by_slice, axis=1)
+
+
+def _known_false(mask: Array) -> bool:
+    """Only where reading it neither stalls a device nor breaks a compiler's trace."""
+    backend = backend_of(mask)
+    return not backend.compiles and backend.device_of(mask) == "cpu" and not backend.xp.any(mask)
+
+
 def _is_by_row(rule: Rule) -> bool:
     """Whether any mixture of the rows of two feasible factors is feasible, and cheaply reached."""
     if isinstance(rule, Ridged):
@@ -134,6 +158,15 @@ def _is_by_row(rule: Rule) -> bool:
 class Reweighted(ALS):
     """ALS on a `LossProblem`, where a sweep may gain nothing only because it needs more damping."""
 
+    patience: ClassVar[int] = 15
+
     def step(self, problem: Any, state: State) -> State:
-        state = super().step(problem, state)
-        return state._replace(gain=state.gain + state.carry.memory[-1].forgone)
+        new = super().step(problem, state)
+        if problem.entrywise.majorizes:
+            return new
+        xp, (*memories, trust) = namespace(new.gain), new.carry.memory
+        in_doubt = (new.gain == 0) | (trust.forgone > 0)
+        forgone = xp.where(in_doubt & (trust.wary == 0), xp.inf, trust.forgone)
+        wary = xp.where(in_doubt, float(WARY_SWEEPS), at_least(trust.wary - 1, 0.0))
+        carry = new.carry._replace(memory=(*memories, trust._replace(wary=wary)))
+        return new._replace(gain=new.gain + forgone, carry=carry)

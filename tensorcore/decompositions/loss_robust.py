@@ -1,0 +1,82 @@
+"""Reaching a robust loss through Huber's, with a threshold that shrinks to the residuals' size.
+
+Until the last run the data's extremes are clipped. Beyond the threshold an entry pulls equally hard
+however far off it is, so that changes no optimum; but it keeps outliers from drowning all progress
+in the objective, and from earning components of their own.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..algebra.arrays import epsilon
+from ..algebra.operands import on_host
+from ..data.excerpts import mapped
+from ..losses import Absolute, Huber
+from ..solvers.loss_problem import LossProblem, Reweighted
+from ..solvers.outcome import Ending, ranked
+from .loss_search import LossSearch, clipped
+
+EFFICIENT = 1.345 * 1.4826
+"""Huber's threshold over the median residual, for 95% efficiency under normal noise."""
+NEARLY_ABSOLUTE = 0.03
+"""The same where the absolute loss takes over, whose corner is rounded by this share of that."""
+EXTREME = 10
+"""In units of the data's usual range."""
+SHRINKING = 6
+MOST_STAGES = 40
+
+
+def without_extremes(search: LossSearch) -> Any:
+    low, high = search.usual_range()
+    margin = EXTREME * max(high - low, getattr(search.loss, "delta", None) or 0.0)
+    return mapped(search.job.form, partial(clipped, -margin, margin))
+
+
+def widened(search: LossSearch, start: Ending | None) -> Huber:
+    """A threshold that leaves the errors of `start` within the parabola."""
+    spread = _spread(search, start) if start else search.probe.size
+    return Huber(max(EFFICIENT * spread, getattr(search.loss, "delta", None) or 0.0))
+
+
+def sharpened(search: LossSearch, problem: LossProblem, endings: Sequence[Ending]) -> list[Ending]:
+    """The best endings under the Huber loss of `problem`, followed down to the last threshold."""
+    job, leaders, delta = search.job, search.job.shortlist(endings), np.inf
+    for _ in range(MOST_STAGES):
+        goal = _threshold(search, leaders[0])
+        if delta < 1.05 * goal:
+            break
+        delta = max(goal, min(delta, EFFICIENT * _spread(search, leaders[0])) / SHRINKING)
+        # Only the residuals within the threshold can still shrink.
+        tol = max(1e-4 * min(delta / search.probe.size, 0.1), epsilon(problem.data.template))
+        run = Reweighted(), problem._replace(entrywise=Huber(delta)), leaders
+        leaders = job.shortlist(
+            ranked(job.prepare("als with a smaller threshold", *run, 50, tol=tol))
+        )
+    return leaders
+
+
+def settle(search: LossSearch, best: Ending) -> None:
+    """Fix what the caller's loss has left to the residuals."""
+    job, loss, threshold = search.job, search.loss, _threshold(search, best)
+    final = Huber(threshold) if isinstance(loss, Huber) else Absolute(NEARLY_ABSOLUTE * threshold)
+    job.problem = job.problem._replace(entrywise=final)
+    if isinstance(loss, Huber) and loss.delta is None:
+        job.note(f"threshold {threshold * job.unit!r}")
+
+
+def _threshold(search: LossSearch, best: Ending) -> float:
+    if isinstance(search.loss, Huber):
+        return search.loss.delta or EFFICIENT * _spread(search, best)
+    least = 8 * epsilon(search.data.template) * search.probe.size
+    return max(NEARLY_ABSOLUTE * _spread(search, best), least)
+
+
+def _spread(search: LossSearch, ending: Ending) -> float:
+    """The median size of the residuals, as far as the precision can tell it."""
+    probe = search.probe
+    residuals = np.abs(probe.values - probe.model(on_host(ending.point)))
+    floor = epsilon(search.data.template) ** 0.75 * probe.size
+    return max(float(np.median(residuals)) if residuals.size else 0.0, floor)
