@@ -96,7 +96,9 @@ _PENDING = {
 }
 
 if TYPE_CHECKING:
+    from . import eem as eem
     from . import nn as nn
+    from . import preprocess as preprocess
     from . import sklearn as sklearn
 else:
 

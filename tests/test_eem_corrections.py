@@ -84,6 +84,8 @@ def test_inner_filter_correction():
     given = xr.DataArray(spectra, [("sample", ["B_abs", "a"]), ("wavelength", AXIS)])
     xr.testing.assert_allclose(eem.correct_inner_filter(seen, given, path_length=5), TRUTH)
     xr.testing.assert_allclose(eem.correct_inner_filter(seen[1], given, 5), TRUTH[1])
+    blank = labelled(a_blank=water())
+    assert eem.correct_inner_filter(xr.concat([seen, blank], "sample"), given, 5)[2:].equals(blank)
     with pytest.warns(UserWarning, match="unreliable"):
         eem.correct_inner_filter(seen, given)
     with pytest.raises(ValueError, match="no entry of its own for b"):

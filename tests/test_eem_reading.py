@@ -177,6 +177,7 @@ def test_tables_of_absorbance(tmp_path, text):
     ("text", "cause"),
     [
         ("", "empty"),
+        ("300,1\n" * 600_000, "limit"),
         (plain(VALUES)[:-40], "truncated"),
         (plain(VALUES)[:40], "truncated"),
         (cary(VALUES)[:5000], "truncated"),

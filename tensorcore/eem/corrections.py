@@ -112,7 +112,8 @@ def inner_filter_corrected(
     spectra = np.atleast_2d(absorbance.values).astype(float)
     # One spectrum and one sample belong together whatever their names.
     alone = len(spectra) == 1 and data.values[..., 0, 0].size == 1
-    own = per_sample("absorbance", data, spectra, None if alone or labels is None else list(labels))
+    named = None if alone or labels is None else list(labels)
+    own = per_sample("absorbance", data, spectra, named, of_blanks=0)
     axis, lines = absorbance[absorbance.dims[-1]].values, own.reshape(-1, own.shape[-1])
     down, across = (
         _resampled("the absorbance", axis, lines, wanted, caution).reshape(*own.shape[:-1], -1)
@@ -140,4 +141,4 @@ def inner_filter_corrected(
 def correct_dilution(eems: xr.DataArray, factor: Any) -> xr.DataArray:
     """`eems` times `factor`, 10 for tenfold: a number, a sequence, or a mapping by sample."""
     data = landscapes("eems", eems)
-    return data.holding(data.values * factors("factor", data, factor))
+    return data.holding(data.values * factors("factor", data, factor, of_blanks=1))

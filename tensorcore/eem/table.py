@@ -10,7 +10,7 @@ from tensorcore_backends import Array
 
 from ..io.delimited import Rows, is_number, split_rows, to_float, to_floats
 
-MAX_BYTES = 32 * 2**20
+MAX_BYTES, MAX_LINES = 32 * 2**20, 500_000
 SHORTEST, LONGEST = 150, 2000
 """The range of what counts as a wavelength, in nm."""
 
@@ -71,10 +71,15 @@ def read_text(path: Path) -> Rows:
             f"it has {size / 2**20:,.0f} MiB, and the limit for one measurement is "
             f"{MAX_BYTES >> 20} MiB"
         )
+    text = path.read_text("utf-8-sig", "replace")
+    if (lines := text.count("\n")) > MAX_LINES:
+        raise ValueError(
+            f"it has {lines:,} lines, and the limit for one measurement is {MAX_LINES:,}"
+        )
     # A Cary appends a log of more lines than its table, which would hide the table's separator.
-    table, _, log = path.read_text("utf-8-sig", "replace").partition("Collection Time:")
+    table, _, log = text.partition("Collection Time:")
     if not re.search(r"(?i)[_ ]E[XM][_ ]\d", table[:2000]):
-        table, log = table + log, ""
+        table, log = text, ""
     rows = [row for row in split_rows(table) if not _is_comment(row)]
     return rows + [[line] for line in log.split("\n", 50)[1:50] if line.strip()]
 
