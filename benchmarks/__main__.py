@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from . import algebraic, complete, coupled, eem, incomplete, network, parafac2
+from . import algebraic, complete, coupled, eem, incomplete, network, parafac2, validation
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 
@@ -48,6 +48,7 @@ TABLES = {
     "parafac2": parafac2.tables,
     "coupled": coupled.tables,
     "algebraic": algebraic.tables,
+    "validation": validation.tables,
     "eem": eem.folders,
 }
 

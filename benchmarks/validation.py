@@ -14,10 +14,11 @@ from .problems import add_noise
 from .timing import table, timed
 
 RANKS = range(1, 7)
+CONVERGING = partial(parafac, n_iter_max=2000)
 
 
 def looped(X, selection, peer):
-    """The fits behind `selection`, start for start, by `peer` at its defaults, checked by TLViz.
+    """The fits behind `selection`, start for start, by `peer`, checked by TLViz.
 
     Returns the relative error at each rank.
     """
@@ -49,6 +50,7 @@ def speed():
     cases = [
         ("nonnegative", dorrit, ("nonnegative", non_negative_parafac)),
         ("unconstrained", dorrit, (None, parafac)),
+        ("unconstrained, TensorLy to convergence", dorrit, (None, CONVERGING)),
     ]
     rows = []
     for name, X, (constraints, peer) in real_data.available(cases):
@@ -64,7 +66,7 @@ def speed():
     header = ["case", "rank", "tensorcore", "error", "TensorLy and TLViz", "error", "ratio"]
     caption = (
         "Ranks 1 to 6 with three splits into halves, from as many starts on both sides. TensorLy "
-        "stops at its default of 100 iterations. The errors are those at the recommended rank."
+        "stops by default after 100 iterations. The errors are those at the recommended rank."
     )
     return table("Rank selection on Dorrit, 23 samples", header, rows, caption)
 

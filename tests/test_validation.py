@@ -199,6 +199,13 @@ def test_outliers_that_capture_a_component_together_are_found(fit):
     assert found.leverage[:6].max() < 0.3
 
 
+def test_outliers_that_each_capture_a_component_are_found():
+    rng = np.random.default_rng(4)
+    X = planted((60, 15, 12), 3, noise=0.05)[0]
+    X[:10] += 5 * X.std() * draw(rng, (10, 15, 1)) * draw(rng, (10, 1, 12))
+    assert outliers(tc.cpd(X, 3, starts=1), X).flagged == list(range(10))
+
+
 def test_exact_data_have_no_outliers_and_an_empty_sample_is_none():
     X = planted((20, 6, 5), 2)[0]
     model = tc.cpd(X, 2)

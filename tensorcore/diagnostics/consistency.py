@@ -82,5 +82,5 @@ def _least_squares_core(values: Array, weights: Array, bases: Factors) -> Array:
     def normal(core: Array) -> Array:
         return project(_multiply(core.reshape(rhs.shape), bases)).ravel()
 
-    operator = LinearOperator((rhs.size, rhs.size), normal, dtype=rhs.dtype)  # type: ignore[call-overload]
+    operator = LinearOperator((rhs.size, rhs.size), normal, dtype=rhs.dtype)
     return cg(operator, rhs.ravel(), rtol=1e-11, maxiter=1000)[0].reshape(rhs.shape)

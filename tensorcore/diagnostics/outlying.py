@@ -101,9 +101,7 @@ def outliers(
     squares = study.by_sample(study.weights * np.abs(study.residuals(model) / unit) ** 2).sum(1)
     level = replace(study, values=study.values / unit) if not 1e-100 < unit < 1e100 else study
     with quietly():
-        screen = _robustly(
-            model, level.take(present), scores[present], squares[present], significance
-        )
+        screen = _robustly(model, level.take(present), scores[present], significance)
     robust = np.zeros((2, study.samples))
     rescale = 1.0 if level is study else unit
     robust[:, present] = screen.leverage, screen.residuals * rescale
@@ -114,27 +112,27 @@ def outliers(
         flags,
         np.sum(np.abs(column_space(scores)) ** 2, axis=1),
         squares * unit * unit,
-        *robust,
+        robust[0],
+        robust[1],
         screen.leverage_limit,
         screen.residual_limit * rescale,
         study.mode,
     )
 
 
-def _robustly(
-    model: Fitted, study: Study, scores: Array, squares: Array, significance: float
-) -> _Screen:
+def _robustly(model: Fitted, study: Study, scores: Array, significance: float) -> _Screen:
     """From the most typical samples, admit the others as far as they keep within the limits."""
     count = min(max(ceil(REGULAR * study.samples), scores.shape[1] + 2), study.samples)
     rank = model.ranks if isinstance(model, Tucker) else model.rank
 
-    def screen(regular: Array) -> _Screen:
-        fit = study.take(np.flatnonzero(regular)).fit(rank, tol=1e-6)
+    def screen(regular: Array, fitted: Study = study) -> _Screen:
+        fit = fitted.take(np.flatnonzero(regular)).fit(rank, tol=1e-6)
         return _screened(study, *project(fit, study), regular, significance)
 
-    misfit = squares / study.by_sample(study.weights).sum(axis=1)
-    starts = [_central(scores, count), _lowest(misfit, count)]
-    screens = [screen(regular) for regular in starts]
+    # Outliers that resemble each other show in their scores. Those that do not would each capture
+    # a component, unless no sample may be larger than the median.
+    misfit = screen(np.ones(study.samples, bool), _equalized(study)).residuals
+    screens = [screen(_central(scores, count)), screen(_lowest(misfit, count))]
     best = min(screens, key=lambda found: np.sum(np.sort(found.residuals)[:count] ** 2))
     regular = _lowest(best.excess, count)
     for _ in range(MOST_REFITS):
@@ -143,6 +141,13 @@ def _robustly(
         if np.array_equal(regular, previous):
             break
     return best
+
+
+def _equalized(study: Study) -> Study:
+    sizes = np.linalg.norm(study.by_sample(study.filled), axis=1)
+    typical = np.median(sizes) or 1.0
+    shrunk = np.moveaxis(study.values, study.mode, -1) * typical / np.maximum(sizes, typical)
+    return replace(study, values=np.moveaxis(shrunk, -1, study.mode).astype(study.values.dtype))
 
 
 def _lowest(values: Array, count: int) -> Array:

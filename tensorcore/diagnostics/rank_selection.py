@@ -23,7 +23,7 @@ from .study import Study
 
 SURVEY = {"tol": 1e-6}
 """Enough to compare ranks; surplus components would crawl on without changing a verdict."""
-GLANCE = {"tol": 1e-4, "starts": 2}
+GLANCE = {"tol": 1e-4, "starts": 2, "max_iter": 100}
 """For the halves of a rank that would not be supported even if they agreed."""
 SAME_FIT = 1e-3
 """Starts whose objectives differ by less than this share agree."""

@@ -14,8 +14,9 @@ from ..algebra.operands import is_labelled, on_host
 from ..constraints import Constraint
 from ..constraints.binding import from_row_constraints, parse
 from ..data.coordinates import CoordinateTensor
-from ..data.intake import Source, prepare, read_source
+from ..data.intake import prepare, read_source
 from ..data.slice_intake import read_slices
+from ..data.source import Source
 from ..decompositions.cpd import cpd
 from ..decompositions.options import generator
 from ..decompositions.parafac2 import parafac2
