@@ -11,14 +11,13 @@ import numpy as np
 
 from . import entry_loops
 from .gathering import EntrySums, Picked
+from .lanes import LINE
 from .protocol import Array
 from .workers import share
 
-TASK = 2**20
+TASK = 2**21
 """About how many numbers a task should handle, to be worth handing to a thread."""
 MOST_TASKS = 64
-LINE = 64
-"""The bytes in a cache line."""
 
 
 class CompiledSums(EntrySums):

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .lanes import conjugate, gathered, outer, plus, scaled, store, total, zeros
+from .lanes import conjugate, gathered, outer, plus, prefetch, scaled, store, total, zeros
 from .protocol import Array
 
 TILE = 8
 """The width of the planes for outer products, whose sums then fill the registers."""
 RUN = 256
 """The most entries in one running sum, which keeps its rounding error small."""
+AHEAD = np.uintp(32)
+"""How many entries before their turn the rows are asked for."""
 
 
 def _compiled(loop: Callable[..., None]) -> Callable[..., None]:
@@ -70,6 +72,7 @@ def by_row(
                 row += 1
             end, sums = min(starts[row + 1], last, begin + RUN), zeros(like)
             for entry in range(np.uintp(begin), np.uintp(end)):
+                prefetch(tables, indices, plane, min(entry + AHEAD, np.uintp(last - 1)), like)
                 term = gathered(tables, indices, plane, entry, like)
                 sums = plus(sums, scaled(values[member, entry], term))
             store(scratch, sums)

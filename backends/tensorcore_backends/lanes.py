@@ -4,7 +4,7 @@ Left to itself, numba runs a loop over the rank through memory, with a trip coun
 The width of a vector comes from the type of an argument, `like`: a tuple of so many zeros.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from typing import Any
 
@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+LINE = 64
+"""The bytes in a cache line."""
 _FAST = ("contract", "reassoc")
 
 
@@ -74,25 +76,47 @@ def zeros(_: Any, like: Any) -> Any:
     return _emits(kind, (like,), lambda *_: ir.Constant(kind.vector, None))
 
 
+def _rows(kinds: Any, context: Any, builder: Any, *values: Any) -> Iterator[Any]:
+    """Pointers to `tables[n][plane, indices[n][entry]]`. Nothing is checked."""
+    *_, like = kinds
+    for n in range(len(kinds[0])):
+        table, index = (
+            context.make_array(group[n])(context, builder, builder.extract_value(value, n))
+            for group, value in zip(kinds[:2], values, strict=False)
+        )
+        row = builder.zext(builder.load(builder.gep(index.data, [values[3]])), cgutils.intp_t)
+        row = builder.add(builder.mul(values[2], builder.extract_value(table.shape, 1)), row)
+        offset = builder.mul(row, cgutils.intp_t(like.count))
+        yield Lanes(like.dtype, like.count).pointer(builder, table, offset)
+
+
 @intrinsic
 def gathered(_: Any, tables: Any, indices: Any, plane: Any, entry: Any, like: Any) -> Any:
-    """The product over n of `tables[n][plane, indices[n][entry]]`. Nothing is checked."""
-    kind = Lanes(like.dtype, like.count)
+    """The product of an entry's rows in all the tables."""
+    kind, kinds = Lanes(like.dtype, like.count), (tables, indices, plane, entry, like)
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
-        rows = []
-        for n in range(len(tables)):
-            table, index = (
-                context.make_array(group[n])(context, builder, builder.extract_value(value, n))
-                for group, value in zip((tables, indices), values, strict=False)
-            )
-            row = builder.zext(builder.load(builder.gep(index.data, [values[3]])), cgutils.intp_t)
-            row = builder.add(builder.mul(values[2], builder.extract_value(table.shape, 1)), row)
-            offset = builder.mul(row, cgutils.intp_t(kind.width))
-            rows.append(builder.load(kind.pointer(builder, table, offset), align=4))
+        rows = [builder.load(row, align=4) for row in _rows(kinds, context, builder, *values)]
         return reduce(partial(kind.multiply, builder), rows)
 
-    return _emits(kind, (tables, indices, plane, entry, like), emit)
+    return _emits(kind, kinds, emit)
+
+
+@intrinsic
+def prefetch(_: Any, tables: Any, indices: Any, plane: Any, entry: Any, like: Any) -> Any:
+    """Have the cache fetch what `gathered` will need."""
+    kinds, word = (tables, indices, plane, entry, like), ir.IntType(32)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        fetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for row in _rows(kinds, context, builder, *values):
+            for byte in range(0, like.count * like.dtype.bitwidth // 8, LINE):
+                address = builder.gep(builder.bitcast(row, cgutils.voidptr_t), [word(byte)])
+                builder.call(fetch, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return _emits(types.void, kinds, emit)
 
 
 @intrinsic

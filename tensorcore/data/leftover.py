@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorcore_backends import Array, backend_of
 
@@ -14,7 +14,10 @@ from .dense import Dense
 from .form import DataForm
 from .incomplete import Incomplete
 from .residual import Halves
+from .sparse import Sparse
 from .weighted import Weighted
+
+Listed = TypeVar("Listed", Sparse, Incomplete)
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,16 @@ def leftover(data: DataForm, model: Factors) -> Any:
     if isinstance(data, Weighted):
         return unbiased_residual(data, model)
     if isinstance(data, Incomplete):
-        entries, point = data.entries, placed_like(model, data.template)
-        rest = entries.with_values(entries.values - entries.model_at(point)[0, :], entries.weights)
-        return replace(data, entries=rest, shrinkage=0.1)
+        # Left free, a term would grow where nothing is observed.
+        return replace(at_the_entries(data, model), norm_squared=data.norm_squared, shrinkage=0.1)
     return Deflated(data, placed_like(model, data.template), data.norm_squared)
+
+
+def at_the_entries(data: Listed, model: Factors) -> Listed:
+    """The residual at the listed entries alone."""
+    entries, point = data.entries, placed_like(model, data.template)
+    rest = entries.with_values(entries.values - entries.model_at(point)[0, :], entries.weights)
+    return replace(data, entries=rest, norm_squared=rest.norm_squared())
 
 
 def unbiased_residual(data: Weighted, model: Factors, plus_model: bool = False) -> Dense:

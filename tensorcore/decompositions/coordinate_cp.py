@@ -1,8 +1,8 @@
 """How a CP fit of coordinate data finds its starts: one from the spectra, then random ones."""
 
-from math import prod
-
 import numpy as np
+
+from tensorcore_backends import HOST
 
 from ..algebra.operands import on_host
 from ..data.form import DataForm
@@ -10,18 +10,22 @@ from ..data.incomplete import Incomplete
 from ..data.sparse import Sparse
 from ..solvers import ALS
 from ..solvers.assurance import is_clear_cut, weakest_components
-from ..solvers.compression import SMALL, attainable
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
-from ..solvers.spectral import sketched
-from ..solvers.starts import balance
-from .cp_guess import Guess, guess
+from .coordinate_job import narrow
+from .coordinate_starts import spectral_start, widened_start
+from .cp_guess import Guess
 from .cp_plans import from_guesses
 from .cp_repair import _missed_terms
 from .cp_search import CPSearch
-from .rounds import is_scarce, tempered
+from .rounds import is_scarce
 
+MOST_WIDENINGS = 8
+WORTHWHILE = 2e-3
+"""The share of the objective that a widening must gain, or else it counts as a failure."""
+SCARCE_FAILURES = 3
+"""How many of those end the widening of scarce data. For other data one does."""
 ROOM = 2**23
 """How many numbers the members that run at once may take, each for its factors and equations."""
 
@@ -44,45 +48,44 @@ class CoordinateSearch(CPSearch):
 
 
 def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
-    options = search.options
-    if options.init == "random" and (search.chosen or options.tol == 0):
-        return search.finish_from_scratch([])
-    start = _spectral(search) if options.init == "auto" else None
-    if start is None:
-        return from_guesses(search, problem, [])
-    if options.tol == 0 or options.starts is not None:
-        return from_guesses(search, problem, [Guess(start)])
-    return from_guesses(search, problem, [_refined(search, start, problem.is_free)])
-
-
-def _spectral(search: CPSearch) -> Ending | None:
-    job, data = search.job, search.data
-    sampled = isinstance(data, Incomplete)
-    ranks = attainable(data.shape, [search.rank + (0 if sampled else 2)] * len(data.shape))
-    if prod(ranks) > SMALL:
-        return None
-    with job.monitor.stage(f"spectral compression to {'×'.join(map(str, ranks))}", data.template):
-        small = sketched(data, ranks, job.rng)
-    found = guess(search, small, counted=False)
-    if found is None:
-        return None
-    start = Ending(found.ending.start, found.ending.point)
-    if not sampled:
-        return start
-    rescaled = zip(start.point, on_host(data.row_scales), strict=True)
-    start = start._replace(point=balance(tuple(lines / scale for lines, scale in rescaled)))
-    if is_scarce(data, search.parameters):
-        [start] = tempered(job.prepare, search.nearby(CPProblem.free(data)), [start])
-    return start
-
-
-def _refined(search: CPSearch, start: Ending, counted: bool) -> Guess:
-    job, solver, free = (
-        search.job,
-        search.chosen or ALS(),
-        search.nearby(CPProblem.free(search.data)),
+    options, search.data = search.options, narrow(search.job, dict(enumerate(search.modes)))
+    problem, search.parameters = (
+        problem._replace(data=search.data),
+        search.rank * sum(search.data.shape),
     )
-    run, limit = (solver.name, solver, free, [start]), 3 * solver.patience
+    # OpenBLAS's idle workers would spin on the cores that the kernels need.
+    with HOST.fitting(aside=True):
+        if options.init == "random" and (search.chosen or options.tol == 0):
+            return search.finish_from_scratch([])
+        guesses = _guesses(search, problem.is_free) if options.init == "auto" else []
+        return from_guesses(search, problem, guesses)
+
+
+def _guesses(search: CPSearch, counted: bool) -> list[Guess]:
+    """Unless `counted`, the caller's problem is not the unconstrained one."""
+    job, free = search.job, search.nearby(CPProblem.free(search.data))
+    start = spectral_start(search, free)
+    if search.options.tol == 0 or search.options.starts is not None:
+        return [] if start is None else [Guess(start)]
+    start = start or search.random_starts(1, search.data)[0]
+    best, scarce = _refined(search, free, start, counted), is_scarce(search.data, search.parameters)
+    failures = 0
+    for _ in range(MOST_WIDENINGS):
+        if best.clear_cut or best.ending.objective <= job.resolution or not job.can_search:
+            break
+        # A free fit of scarce data may have run away, unlike the start that it came from.
+        start = widened_start(search, free, (start if scarce else best.ending).point)
+        found = _refined(search, free, start, counted)
+        failures += found.ending.objective > (1 - WORTHWHILE) * best.ending.objective
+        best = min(found, best, key=lambda one: one.ending.objective)
+        if failures >= (SCARCE_FAILURES if scarce else 1):
+            break
+    return [best]
+
+
+def _refined(search: CPSearch, free: CPProblem, start: Ending, counted: bool) -> Guess:
+    job, solver = search.job, search.chosen or ALS()
+    run, limit = (solver.name, solver, free, [start]), 2 * solver.patience
     [ending] = job.search(*run, View(), limit=limit) if counted else job.prepare(*run, limit)
     clear_cut = ending.converged and _is_clear_cut(search, free, ending)
     return Guess(ending._replace(converged=False), clear_cut)

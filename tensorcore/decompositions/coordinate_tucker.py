@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Array, backend_of
+from tensorcore_backends import Array
 
 from ..algebra.arrays import epsilon, is_complex
-from ..algebra.operands import on_host, placed_like
+from ..algebra.operands import on_host
 from ..data.incomplete import Incomplete
+from ..data.occupied import Occupied
 from ..data.sparse import Sparse
 from ..data.unfolded import ModeGram
 from ..models import Tucker
@@ -18,7 +20,8 @@ from ..solvers.block_krylov import leading_eigenlines
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from ..solvers.spectral import core_of, sketched
-from ..solvers.truncation import Bases, truncate_to_loss, truncate_to_ranks
+from ..solvers.truncation import truncate_to_loss, truncate_to_ranks
+from .coordinate_job import narrow
 from .job import Job
 from .plans import Truncated, Truncation
 from .rounds import Rounds, is_scarce, tempered
@@ -35,7 +38,8 @@ SEARCH_WORK = 2**25
 
 
 def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
-    options, data, sizes = job.options, job.data, layout.sizes
+    options, sizes = job.options, layout.sizes
+    data = job.data if isinstance(options.init, Tucker) else narrow(job, layout.bound)
     room = max(prod(sizes) // sizes[mode] * data.shape[mode] for mode in layout.modes)
     _check_room(room, sizes, "lower the ranks, and give one for each mode")
     together = max(2**22 // (room + data.entries.count * max(sizes)), 1)
@@ -43,7 +47,7 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
     if isinstance(options.init, Tucker):
         starts = job.new_starts(from_model(options.init, layout))
     elif options.init == "auto":
-        starts = _spectral_start(job, layout)
+        starts = _spectral_start(job, data, layout)
         starts = tempered(job.prepare, job.problem, starts) if scarce else starts
     draw = partial(_random_starts, job, layout, data)
     cheap = data.entries.count * prod(sizes) // min(sizes) <= SEARCH_WORK
@@ -58,9 +62,8 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
     return job.finish(layout.solver, starts, together)
 
 
-def _spectral_start(job: Job[Tucker], layout: Layout) -> list[Ending]:
-    data = job.data
-    with job.monitor.stage("spectral truncation", data.template):
+def _spectral_start(job: Job[Tucker], data: Sparse | Incomplete, layout: Layout) -> list[Ending]:
+    with job.monitor.stage("spectral truncation", np.empty(0)):
         small = sketched(data, layout.sizes, job.rng)
     core, bases = small.core.tensor, list(small.bases)
     if isinstance(data, Incomplete):
@@ -74,6 +77,17 @@ def _spectral_start(job: Job[Tucker], layout: Layout) -> list[Ending]:
 
 
 def truncate(data: Sparse, wanted: Truncation) -> Truncated:
+    sizes = wanted.sizes if wanted.allowed is None else [1] * len(data.shape)
+    occupied = Occupied.of(data.entries, dict(enumerate(sizes)))
+    small = occupied.narrow(data)
+    core, bases, loss = _truncated(small, wanted)
+    for mode, rows in occupied.rows.items():
+        basis = np.eye(len(rows))[None] if bases[mode] is None else bases[mode]
+        bases[mode] = occupied.widen(mode, basis)
+    return Truncated(core, bases, loss)
+
+
+def _truncated(data: Any, wanted: Truncation) -> Truncated:
     """Modes are truncated from the data themselves, until what is left is small.
 
     From there on it is the sequential truncation of an array. Both have the same error bound.
@@ -100,7 +114,9 @@ def truncate(data: Sparse, wanted: Truncation) -> Truncated:
         core, further = truncate_to_ranks(core, wanted.sizes, wanted.method, rng)
     else:
         core, further = truncate_to_loss(core, allowed, wanted.method, rng)
-    bases = [a if b is None else b if a is None else b @ a for a, b in zip(bases, further)]
+    bases = [
+        a if b is None else b if a is None else b @ a for a, b in zip(bases, further, strict=True)
+    ]
     kept = float(np.linalg.vector_norm(core.values)) ** 2
     return Truncated(core, bases, max(data.norm_squared - kept, 0.0))
 

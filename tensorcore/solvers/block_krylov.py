@@ -35,7 +35,8 @@ def leading_eigenlines(
         space = np.eye(rows, dtype=complex if complex_ else float)
         return _ritz(space, apply(space), count)
     space = orthonormal(apply(normal(rng, (width, rows), complex_)))
-    images, captured = apply(space), -np.inf
+    images = apply(space)
+    captured = _ritz(space, images, count)[1].sum()
     for _ in range(most_rounds):
         for _ in range(DEPTH - 1):
             fresh = _beyond(space, images[-width:], rng)

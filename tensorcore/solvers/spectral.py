@@ -26,27 +26,39 @@ ROUGH = 1e-3, 4
 def sketched(
     data: Sparse | Incomplete, ranks: Sequence[int], rng: np.random.Generator
 ) -> Compressed:
-    """A rough compression. Of incomplete data, that of the tensor with rescaled rows (`evened`).
-
-    A sample of a tensor inflates the diagonal of each Gram matrix, so there it is left out (Cai,
-    Li, Poor and Chen, 2019).
-    """
-    sampled, complex_ = isinstance(data, Incomplete), is_complex(data.template)
-    entries = evened(data) if isinstance(data, Incomplete) else data.entries
-    listed, bases = entries.listed(), list[Array | None]([None] * len(ranks))
-    for mode, (rank, rows) in enumerate(zip(ranks, data.shape, strict=True)):
-        if rank < rows:
-            gram = ModeGram.of(*listed, mode, hollow=sampled)
-            bases[mode] = leading_eigenlines(gram.apply, (rank, rows), complex_, rng, *ROUGH)[0][
-                None
-            ]
+    """A rough compression. Of incomplete data, that of the tensor times its `row_scales`."""
+    entries = _evened(data)
+    bases = _subspaces(entries, isinstance(data, Incomplete), ranks, rng)
     core = Dense.of(core_of(entries, bases))
     return Compressed(core, tuple(bases), max(data.norm_squared, core.norm_squared))
 
 
-def evened(data: Incomplete) -> Entries:
+def leading_subspaces(
+    data: Sparse | Incomplete, ranks: Sequence[int], rng: np.random.Generator
+) -> list[Array | None]:
+    """The bases of `sketched`."""
+    return _subspaces(_evened(data), isinstance(data, Incomplete), ranks, rng)
+
+
+def _subspaces(
+    entries: Entries, sampled: bool, ranks: Sequence[int], rng: np.random.Generator
+) -> list[Array | None]:
+    """Sampling inflates each Gram matrix's diagonal, so that is left out (Cai et al., 2019)."""
+    listed, complex_ = entries.listed(), is_complex(entries.values)
+
+    def basis(mode: int, shape: tuple[int, int]) -> Array:
+        gram = ModeGram.of(*listed, mode, hollow=sampled)
+        return leading_eigenlines(gram.apply, shape, complex_, rng, *ROUGH)[0][None]
+
+    shapes = enumerate(zip(ranks, entries.shape, strict=True))
+    return [basis(mode, shape) if shape[0] < shape[1] else None for mode, shape in shapes]
+
+
+def _evened(data: Sparse | Incomplete) -> Entries:
     """Entries of even variance, whose expectation is the tensor times its `row_scales`."""
     entries = data.entries
+    if isinstance(data, Sparse):
+        return entries
     scales = entries.model_at([scale[None, None, :] for scale in data.row_scales])[0, :]
     return entries.with_values(entries.weigh(entries.values) / scales)
 
