@@ -104,6 +104,8 @@ def test_mlsvd_within_a_bound(core, bound):
 
 
 def test_every_backend(place, core):
+    if place.backend.compiles and core != "train":
+        pytest.skip("one compilation shows that the form is a pure tree")
     model = graded((14, 6, 12), "complex64")
     found = tc.cpd(model.to(**place.options), 3)
     assert place.holds(found.weights)

@@ -198,6 +198,12 @@ def test_cross_at_given_ranks_is_nearly_the_best():
     assert true_error(tensor, model) < 1.2 * plain_error(tensor, model.ranks)
 
 
+def test_cross_finds_a_kink_that_few_entries_show():
+    i, j, k, m = np.indices((30,) * 4)
+    tensor = np.abs(i - m) + j * k / 30
+    assert true_error(tensor, tc.tensor_train(tensor, max_error=1e-6, method="cross")) < 1e-6
+
+
 def test_cross_of_an_array(place):
     tensor = random_train(dtype="complex64").full()
     model = tc.tensor_train(place.put(tensor), max_error=1e-4, method="cross")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of
 
-from ..algebra.operands import as_array, keeping_dtype, on_host
+from ..algebra.operands import as_array, keeping_dtype, on_host, working_dtype
 from ..algebra.stored import Stored
 
 SCANNED = 2**20
@@ -51,6 +51,8 @@ class EntryReader:
                 f"data is missing or infinite at {indices[finite.argmin()].tolist()}, which "
                 "tensor_train cannot take; fit cpd or tucker, and pass that model"
             )
+        if np.iscomplexobj(values) and not working_dtype(self.sample).startswith("complex"):
+            raise TypeError("data returned real values and then complex ones; keep to one dtype")
         return values
 
     def _values(self, indices: Array) -> Array:

@@ -156,7 +156,7 @@ class Terms(Network):
         return self._with(mode, self.parts[mode] @ adjoint(lines))
 
     def rounded(self, ranks: Sequence[int] | None, error: float = 0.0) -> ScaledTrain:
-        """Through Gram matrices, which spare the exact train's rank³ entries but blur below √eps."""
+        """Gram matrices spare the exact train's rank³ entries, but blur what is below √eps."""
         if not ranks and error < FINEST_BY_GRAM:
             return rounded(self.cores(), ranks, error)
         rounding = Rounding(len(self.parts) - 1, ranks, error, self.norm_squared)
@@ -168,7 +168,7 @@ class Terms(Network):
         return rounding.finished((inside.T @ self.parts[-1])[..., None])
 
     def cores(self) -> Factors:
-        """The exact train, from both ends toward the middle, so that ranks stay low near the ends."""
+        """The exact train, built from both ends so that ranks stay low near them."""
         middle, rank = len(self.parts) // 2, len(self.template)
         check_holdable(
             "the exact train", (rank, max(self.shape), 4 * rank), "give ranks or max_error"

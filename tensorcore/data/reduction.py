@@ -24,6 +24,8 @@ FEW_TERMS = 48
 """Up to so many are held as a train, whose losses are exact but whose cores have rank³ entries."""
 
 Factorization = CP | Tucker | TensorTrain
+_Reduced = tuple[Dense | Network, Sequence[Array | None], int]
+"""A core, its bases, and the power of two that was taken out."""
 
 
 class Reduction(NamedTuple):
@@ -41,8 +43,8 @@ def reduce_model(model: Factorization) -> Reduction:
             raise ValueError(f"data is a model with NaN or infinity in {name}; give a finite one")
     dtype = np.result_type(*arrays.values())
     parts, exponents = zip(*(levelled(a.astype(dtype)) for a in arrays.values()), strict=True)
-    reducer = {CP: _of_cp, Tucker: _of_tucker, TensorTrain: _of_train}
-    core, bases, exponent = next(f for kind, f in reducer.items() if isinstance(model, kind))(parts)
+    reduce = _of_cp if isinstance(model, CP) else _of_train
+    core, bases, exponent = _of_tucker(parts) if isinstance(model, Tucker) else reduce(parts)
     if isinstance(core, Network) and _is_small(core):
         core = _dense(core.multiplied([None] * len(bases)))
     return Reduction(Structured(core, tuple(bases), core.norm_squared), exponent + sum(exponents))
@@ -65,14 +67,14 @@ def _spanned(columns: Array) -> tuple[Array | None, Array]:
     return np.ascontiguousarray(basis.T[None]), triangle
 
 
-def _of_tucker(parts: Sequence[Array]) -> tuple[Dense, Sequence[Array | None], int]:
+def _of_tucker(parts: Sequence[Array]) -> _Reduced:
     bases, triangles = zip(*map(_spanned, parts[1:]), strict=True)
     core = Stored.of(parts[0]).multiply_all([triangle[None] for triangle in triangles])
     values, exponent = levelled(core.values)
     return _dense(core._replace(values=values)), bases, exponent
 
 
-def _of_train(parts: Sequence[Array]) -> tuple[Train, Sequence[Array | None], int]:
+def _of_train(parts: Sequence[Array]) -> _Reduced:
     bases, cores = [], []
     for core in parts:
         before, rows, after = core.shape
@@ -90,7 +92,7 @@ def _train(cores: Sequence[Array]) -> tuple[Train, int]:
     return Train(tuple(cores), float(np.vdot(cores[-1], cores[-1]).real)), exponent
 
 
-def _of_cp(parts: Sequence[Array]) -> tuple[Network, Sequence[Array | None], int]:
+def _of_cp(parts: Sequence[Array]) -> _Reduced:
     bases, triangles = zip(*map(_spanned, parts[1:]), strict=True)
     weights, exponent, lines = parts[0], 0, []
     for triangle in triangles:

@@ -13,7 +13,7 @@ from ..data.intake import read_source
 from ..data.source import Source
 from ..errors import ConvergenceWarning, check_integer, warn
 from ..models import TensorTrain
-from ..solvers.cross import GUIDES, Sample, cross
+from ..solvers.cross import GUIDES, Cross, Sample
 from ..solvers.monitor import Monitor
 from .train_result import build_train, delivered_cores
 
@@ -53,21 +53,19 @@ def by_cross(
     if ranks is None and bound is None:
         bound = math.sqrt(floor)
     error = min(bound or 0.0, 1.0)
-    roomy = ranks and [rank + max(2, rank // 2) for rank in ranks]
+    roomy = [rank + max(2, rank // 2) for rank in ranks] if ranks else None
     with monitor.stage("cross approximation", host):
-        guides = Sample.drawn(reader, shape, GUIDES, rng)
-        spare = budget - reader.count - FRESH
-        found = cross(reader, guides, shape, roomy, error / 4, floor, spare, rng)
+        cores, settled = Cross(reader, shape, roomy, error, floor, rng).run(budget - FRESH - GUIDES)
     monitor.rename_stage(f"{reader.count:,} evaluations")
     with monitor.stage("rounding", host):
-        train = rounded(found.cores, ranks, error / 2)
+        train = rounded(cores, ranks, error / 2)
     with monitor.stage("estimate of the error", host):
         fresh = Sample.drawn(reader, shape, FRESH, rng)
         estimate = fresh.share(fresh.misfits(delivered_cores(train, "float64")))
     monitor.rename_stage(f"{len(fresh.values):,} fresh entries")
-    converged = found.settled if bound is None else estimate <= max(bound, len(shape) * floor)
+    converged = settled if bound is None else estimate <= max(bound, len(shape) * floor)
     if not converged:
-        advice = "raise max_error" if found.settled else "raise max_evaluations"
+        advice = "raise max_error" if settled else "raise max_evaluations"
         warn(
             f"cross approximation stopped at an estimated error of {estimate:.3g} after "
             f"{reader.count:,} evaluations; {advice}, or use method='svd' on an array",

@@ -7,7 +7,7 @@ Ranks grow through extra columns, which pass through the sampled entries that ar
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,8 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import unit_lines
 from ..algebra.trains import rank_within, reversed_train, tails_of
+from ..data.entry_reader import EntryReader
 from ..models.tensor_train import train_at
-
-Reader = Callable[[Array], Array]
-"""From (entries, order) indices to NumPy values."""
 
 GUIDES = 400
 """How many random entries judge the sweeps and steer them."""
@@ -37,7 +35,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def drawn(
-        cls, read: Reader, shape: Sequence[int], count: int, rng: np.random.Generator
+        cls, read: EntryReader, shape: Sequence[int], count: int, rng: np.random.Generator
     ) -> "Sample":
         """Entries at random, or all if there are no more."""
         if math.prod(shape) > count:
@@ -55,57 +53,76 @@ class Sample(NamedTuple):
         return missed / whole if whole else float(missed > 0)
 
 
-class Crossing(NamedTuple):
-    cores: Sequence[Array]
-    error: float
-    """On the entries that steered the sweeps, and so too hopeful."""
-    settled: bool
-    """False if the evaluations ran out first."""
+class Cross:
+    """Sweeps until random entries are met within a share of `error`, or no better at `ranks`."""
 
+    def __init__(
+        self,
+        read: EntryReader,
+        shape: Sequence[int],
+        ranks: Sequence[int] | None,
+        error: float,
+        floor: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """Relative singular values below `floor` are rounding errors."""
+        self.read, self.shape, self.ranks, self.rng = read, shape, ranks, rng
+        self.error, self.floor = error, floor
+        self.cut = max(0.025 * error / math.sqrt(len(shape)), floor)
+        self.guides = Sample.drawn(read, shape, GUIDES, rng)
 
-def cross(
-    read: Reader,
-    guides: Sample,
-    shape: Sequence[int],
-    ranks: Sequence[int] | None,
-    error: float,
-    floor: float,
-    budget: int,
-    rng: np.random.Generator,
-) -> Crossing:
-    """Sweep until the guides are met within `error`, or no longer better at the given `ranks`.
+    def run(self, budget: int) -> tuple[Sequence[Array], bool]:
+        """The best cores, and whether they settled before `budget` entries had been read."""
+        columns = [np.zeros((0, modes), int) for modes in range(len(self.shape) - 1, 0, -1)]
+        best: Sequence[Array] = ()
+        misfits, lowest, stalls, reached = np.abs(self.guides.values), math.inf, 0, 0
+        for sweep in itertools.count():
+            way = -1 if sweep % 2 else 1
+            columns, limits = self._widened(columns, misfits, way)
+            if (cost := self.read.count + _cost(self.shape[::way], columns, limits)) > budget:
+                if not best:
+                    raise ValueError(
+                        f"one sweep alone reads {cost:,} entries; raise max_evaluations"
+                    )
+                return best, False
+            cores, columns = _sweep(self.read, way, self.shape[::way], columns, limits, self.cut)
+            misfits, size = self.guides.misfits(cores), sum(map(len, columns))
+            error, grew = self.guides.share(misfits), size > reached
+            gained = error < 0.8 * lowest
+            if error <= lowest or not best:
+                best, lowest = cores, error
+            if self._suffices(error, gained, grew):
+                # The guides have steered the sweeps, so new ones must agree: more, the dearer the fit.
+                count = max(GUIDES, min(self.read.count // 10, budget - self.read.count))
+                fresh = Sample.drawn(self.read, self.shape, count, self.rng)
+                if self._suffices(error := fresh.share(fresh.misfits(cores)), gained, grew):
+                    return cores, True
+                self.guides = Sample(*map(np.concatenate, zip(self.guides, fresh, strict=True)))
+                best, lowest, misfits = cores, error, self.guides.misfits(cores)
+            stalls, reached = 0 if gained or grew else stalls + 1, max(size, reached)
+            if stalls == PATIENCE:
+                break
+            self.cut = max(self.cut / 10, self.floor) if stalls else self.cut
+        return best, True
 
-    Relative singular values below `floor` are rounding errors. At most `budget` entries are read.
-    """
-    order, cut = len(shape), max(0.1 * error / math.sqrt(len(shape)), floor)
-    columns = [np.zeros((0, order - bond - 1), int) for bond in range(order - 1)]
-    misfits, best, stalls, reached = np.abs(guides.values), Crossing((), math.inf, True), 0, 0
-    for sweep in itertools.count():
-        way = -1 if sweep % 2 else 1
-        worst = guides.indices[np.argsort(-misfits), ::way]
-        widths = ranks[::way] if ranks else [len(c) + max(EXTRA, len(c) // 2) for c in columns]
-        columns = [
-            _extended(known, worst, width + EXTRA * bool(ranks and sweep), shape[::way], rng)
-            for known, width in zip(columns, widths, strict=True)
-        ]
-        limits = ranks[::way] if ranks else [len(known) for known in columns]
-        if (cost := _cost(shape[::way], columns, limits)) > budget:
-            if not sweep:
-                raise ValueError(f"one sweep reads {cost:,} entries; raise max_evaluations")
-            return best._replace(settled=False)
-        cores, rows, cost = _sweep(read, way, shape[::way], columns, limits, cut)
-        cores, budget = cores if way > 0 else reversed_train(cores), budget - cost
-        columns = [chosen[:, ::-1] for chosen in rows[::-1]]
-        misfits, size = guides.misfits(cores), sum(map(len, rows))
-        found = Crossing(cores, guides.share(misfits), True)
-        gained = found.error < 0.9 * best.error or size > reached
-        stalls, reached = 0 if gained else stalls + 1, max(size, reached)
-        best = found if found.error <= best.error or not sweep else best
-        # One sweep's random columns, like the guides, may have missed all that is large.
-        if (sweep and best.error <= max(error, order * floor)) or stalls == PATIENCE:
-            break
-        cut = cut if gained else max(cut / 10, floor)
-    return best
+    def _suffices(self, error: float, gained: bool, grew: bool) -> bool:
+        """A perfect fit proves little while ranks grow: what is amiss may lie in few entries."""
+        if error <= len(self.shape) * self.floor:
+            return not grew
+        return error <= self.error * (0.25 if gained else 0.6)
+
+    def _widened(
+        self, columns: Sequence[Array], misfits: Array, way: int
+    ) -> tuple[list[Array], Sequence[int]]:
+        """The columns for the next sweep, and the most that its ranks may be."""
+        worst, shape = self.guides.indices[np.argsort(-misfits), ::way], self.shape[::way]
+        if self.ranks:
+            widths = [rank + EXTRA * bool(len(columns[0])) for rank in self.ranks[::way]]
+        else:
+            widths = [len(known) + max(EXTRA, len(known) // 2) for known in columns]
+        pairs = zip(columns, widths, strict=True)
+        wider = [_extended(known, worst, width, shape, self.rng) for known, width in pairs]
+        return wider, self.ranks[::way] if self.ranks else widths
 
 
 def _extended(
@@ -130,15 +147,15 @@ def _cost(shape: Sequence[int], columns: Sequence[Array], limits: Sequence[int])
 
 
 def _sweep(
-    read: Reader,
+    read: EntryReader,
     way: int,
     shape: Sequence[int],
     columns: Sequence[Array],
     limits: Sequence[int],
     cut: float,
-) -> tuple[list[Array], list[Array], int]:
-    """The interpolating cores, the rows chosen at each bond, and how many entries were read."""
-    cores, chosen, cost = [], [np.zeros((1, 0), int)], 0
+) -> tuple[list[Array], list[Array]]:
+    """The interpolating cores, and the chosen rows as the columns of the sweep back."""
+    cores, chosen = [], [np.zeros((1, 0), int)]
     for size, known, limit in zip(shape[:-1], columns, limits, strict=True):
         fibres = _fibres(read, way, chosen[-1], size, known)
         basis, strengths, _ = np.linalg.svd(unit_lines(fibres.T).T, full_matrices=False)
@@ -146,12 +163,12 @@ def _sweep(
         rows, coefficients = _maxvol(basis[:, :rank])
         cores.append(coefficients.reshape(-1, size, rank))
         chosen.append(np.column_stack([chosen[-1][rows // size], rows % size]))
-        cost += fibres.size
     last = _fibres(read, way, chosen[-1], shape[-1], np.zeros((1, 0), int))
-    return [*cores, last.reshape(-1, shape[-1], 1)], chosen[1:], cost + last.size
+    cores.append(last.reshape(-1, shape[-1], 1))
+    return cores if way > 0 else reversed_train(cores), [rows[:, ::-1] for rows in chosen[:0:-1]]
 
 
-def _fibres(read: Reader, way: int, rows: Array, size: int, columns: Array) -> Array:
+def _fibres(read: EntryReader, way: int, rows: Array, size: int, columns: Array) -> Array:
     mode = rows.shape[1]
     indices = np.empty((mode + 1 + columns.shape[1], len(rows), size, len(columns)), np.int64)
     ordered = indices[::way]

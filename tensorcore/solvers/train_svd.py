@@ -25,7 +25,8 @@ def train_svd(
     """To at most `ranks`, or else within `error`. What one step spares goes to the later ones."""
     *sizes, last = data.shape
     whole = _as_matrix(data.tensor.arranged(), sizes[0])
-    rest, cores, allowed = whole, [], error**2 * data.norm_squared
+    cores: list[Array] = []
+    rest, allowed = whole, error**2 * data.norm_squared
     for bond, size in enumerate(sizes):
         matrix = _as_matrix(rest, size * (cores[-1].shape[2] if cores else 1))
         share = allowed / (len(sizes) - bond) if error else None
