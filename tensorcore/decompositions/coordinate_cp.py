@@ -66,8 +66,7 @@ def _guesses(search: CPSearch, counted: bool) -> list[Guess]:
     job, free = search.job, search.nearby(CPProblem.free(search.data))
     start = spectral_start(search, free)
     if search.options.tol == 0 or search.options.starts is not None:
-        return [] if start is None else [Guess(start)]
-    start = start or search.random_starts(1, search.data)[0]
+        return [Guess(start)]
     best, scarce = _refined(search, free, start, counted), is_scarce(search.data, search.parameters)
     failures = 0
     for _ in range(MOST_WIDENINGS):

@@ -4,7 +4,7 @@ At high ranks nearly every random start doubles some components and misses other
 would not help.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -70,6 +70,14 @@ def _missed_terms(
     job, data = search.job, problem.data
     count = min(PROBES, search.together(data) * search.rank)
     probes = [normal(job.rng, (count, 1, rows), is_complex(data.template)) for rows in data.shape]
+    return terms_near(search, problem, point, probes, least)
+
+
+def terms_near(
+    search: CPSearch, problem: CPProblem, point: Factors, probes: Sequence[Array], least: float
+) -> tuple[Factors, Array]:
+    """The same from given starts, each (count, 1, rows)."""
+    job, data, count = search.job, problem.data, len(probes[0])
     rest = CPProblem.free(leftover(data, point))
     starts = [Ending(n, tuple(lines[n : n + 1] for lines in probes)) for n in range(count)]
     found = job.prepare("search of the residual", ALS(), rest, starts, PROBE_SWEEPS, tol=0.0)
@@ -90,7 +98,7 @@ def _traded(
     count = 0
     # One at a time: of two components that double each other, only one can go.
     for gain in gains[: point[0].shape[1]]:
-        costs, opposition = drop_costs(problem.data, point)[0], _opposition(point)
+        costs, opposition = drop_costs(problem.data, point)[0], oppositions(point)
         if costs.min() < gain and opposition.max() < DIVERGING:
             spare = costs.argmin()
         elif opposition.max() >= DIVERGING or (gain > glaring and count == 0):
@@ -103,6 +111,6 @@ def _traded(
     return tuple(np.concat([f, new[None, :count]], axis=1) for f, new in pairs) if count else None
 
 
-def _opposition(point: Factors) -> Array:
+def oppositions(point: Factors) -> Array:
     """For each component, its most negative congruence with another, negated."""
     return -product([gram(unit_lines(factor[0])) for factor in point]).real.min(axis=1)
