@@ -92,7 +92,7 @@ class Cross:
             if error <= lowest or not best:
                 best, lowest = cores, error
             if self._suffices(error, gained, grew):
-                # The guides have steered the sweeps, so new ones must agree: more, the dearer the fit.
+                # The guides have steered the sweeps, so new ones must agree. A dear fit gets more.
                 count = max(GUIDES, min(self.read.count // 10, budget - self.read.count))
                 fresh = Sample.drawn(self.read, self.shape, count, self.rng)
                 if self._suffices(error := fresh.share(fresh.misfits(cores)), gained, grew):
