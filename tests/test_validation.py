@@ -290,6 +290,7 @@ MODEL = tc.CP(None, planted((6, 5, 4), 2)[1])
         (lambda: split_half(X, 2, groups=[0, 1]), ValueError, "one label for each of the 6"),
         (lambda: split_half(X, 2, init=MODEL), TypeError, "not independent"),
         (lambda: split_half(X, 2, model="pca"), ValueError, "model must be one of"),
+        (lambda: split_half(X, 2, checkpoint="fit"), TypeError, "checkpoint is not an option"),
         (lambda: select_rank(X, []), ValueError, "ranks is empty"),
         (lambda: select_rank(X, [0, 1]), ValueError, "at least 1"),
         (lambda: select_rank(X, 2, model="tucker"), ValueError, "cross_validate"),

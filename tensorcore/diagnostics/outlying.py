@@ -106,8 +106,9 @@ def outliers(
     rescale = 1.0 if level is study else unit
     robust[:, present] = screen.leverage, screen.residuals * rescale
     flags = np.isin(np.arange(study.samples), present[screen.excess > 1])
+    named = study.names[flags]
     return Outliers(
-        study.names[flags].tolist(),
+        list(named) if named.dtype.kind in "Mm" else named.tolist(),  # dates would become integers
         study.names,
         flags,
         np.sum(np.abs(column_space(scores)) ** 2, axis=1),

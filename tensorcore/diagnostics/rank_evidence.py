@@ -89,6 +89,8 @@ def recommend(rows: Sequence[RankEvidence], half: int) -> tuple[RankEvidence, bo
 
 def _cautions(row: RankEvidence, half: int) -> list[str]:
     cautions = []
+    if row.next_gain >= max(NOISE, row.gain / ELBOW):
+        cautions.append(f"Rank {row.rank} leaves much structure unexplained.")
     if row.core_consistency < CONSISTENT:
         cautions.append(
             f"The core consistency of rank {row.rank} is {_percent(row.core_consistency)}, so its "

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import signature
 from math import prod
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ from .quiet import quietly
 
 FITS: dict[str, Any] = {"cp": cpd, "parafac2": parafac2, "tucker": tucker}
 LARGEST_EXPANSION = 10**8
-"""The most entries to which data in coordinates are expanded."""
+"""The most entries to which data in coordinates or in chunks are expanded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,12 +207,18 @@ def padded(matrices: Sequence[Array], rows: int) -> Array:
 
 
 def _checked_options(kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    if kind == "parafac2" and options.get("entry_weights") is not None:
+        raise ValueError("entry_weights are not supported by PARAFAC2; mark missing entries by NaN")
+    # Many fits cannot share one checkpoint.
+    known = {*list(signature(FITS[kind]).parameters)[2:], "entry_weights"} - {"checkpoint"}
+    if unknown := set(options) - known:
+        raise TypeError(
+            f"{min(unknown)} is not an option; those of the fits are {', '.join(sorted(known))}"
+        )
     if not isinstance(options.get("init", "auto"), str):
         raise TypeError("init must be 'auto' or 'random': fits from one model are not independent")
     if options.get("loss") == "bernoulli":
         raise ValueError("loss='bernoulli' is not supported: residuals need a model of the values")
-    if kind == "parafac2" and options.get("entry_weights") is not None:
-        raise ValueError("entry_weights are not supported by PARAFAC2; mark missing entries by NaN")
     return dict(options)
 
 
@@ -224,11 +231,10 @@ def _read(data: Any, kind: str, entry_weights: Any, dtype: Any) -> tuple[Source,
 
 def _expanded(data: Any) -> Any:
     """Data in coordinates as a dense array; other data as they are."""
-    if not isinstance(data, CoordinateTensor):
-        return data
-    if prod(data.shape) > LARGEST_EXPANSION:
+    listed = isinstance(data, CoordinateTensor)
+    if (listed or getattr(data, "chunks", None)) and prod(data.shape) > LARGEST_EXPANSION:
         raise ValueError(
             f"data of shape {data.shape} are too large to validate, which takes a dense copy of at "
             f"most {LARGEST_EXPANSION:,} entries; validate a part of them"
         )
-    return data.to_dense()
+    return data.to_dense() if listed else data
