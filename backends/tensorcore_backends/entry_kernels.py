@@ -48,6 +48,9 @@ class CompiledSums(EntrySums):
         self, starts: Array, values: Array, left: Picked, right: Picked | None
     ) -> Array:
         (members, height), width = left.size, (right or left).size[1]
+        if right is None and height == 1:  # a tile would be nearly all padding
+            squares = Picked([factor.conj() * factor for factor in left.factors], left.indices)
+            return self.by_row(starts, values, squares)[:, None]
         first, like = _packed(left, entry_loops.TILE)
         second = right and _packed(right, entry_loops.TILE)[0]
         values = np.ascontiguousarray(values, left.factors[0].dtype)

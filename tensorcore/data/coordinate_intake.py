@@ -82,7 +82,7 @@ _Known = tuple[Pattern, Array, Array | None, float]
 
 
 def _nonzeros(pattern: Pattern, source: Source) -> _Known:
-    values = transfer(source.array, HOST, "cpu")
+    values = transfer(source.array, HOST, "cpu").reshape(-1)
     if source.weights is not None or np.isnan(values).any():
         what = "NaN in data" if source.weights is None else "entry_weights"
         raise ValueError(
@@ -96,7 +96,7 @@ def _nonzeros(pattern: Pattern, source: Source) -> _Known:
 
 
 def _observed(pattern: Pattern, source: Source) -> _Known:
-    values = transfer(source.array, HOST, "cpu")
+    values = transfer(source.array, HOST, "cpu").reshape(-1)
     observed, weights, unit = ~np.isnan(values), None, 1.0
     if source.weights is not None and len(values):
         given = transfer(source.weights, HOST, "cpu")
