@@ -20,6 +20,10 @@ class Loss(ABC):
     """The model must not be negative, so every factor is kept nonnegative."""
     domain: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     """The least and the largest value that the data may hold."""
+    aims_at_x: ClassVar[bool] = True
+    """The loss is least where m = x, unlike one in which m is a logarithm."""
+    robust: ClassVar[bool] = False
+    """An entry's pull on the model is bounded, so the search may clip the data's extremes."""
     majorizes: ClassVar[bool] = False
     """The parabola of `gradient` and `curvature` lies above the loss: no step needs checking."""
     degree: ClassVar[int | None] = None
@@ -82,7 +86,7 @@ class Huber(_Builtin):
 
     delta: float | None = None
 
-    majorizes, degree = True, 2
+    robust, majorizes, degree = True, True, 2
 
     def __post_init__(self) -> None:
         if self.delta is not None:
@@ -111,7 +115,7 @@ class Absolute(_Builtin):
 
     rounding: float = 0.0
 
-    majorizes, degree = True, 1
+    robust, majorizes, degree = True, True, 1
 
     def value(self, x: Array, m: Array) -> Array:
         return abs(m - x)
@@ -164,7 +168,7 @@ class Gamma(_Builtin):
 class Bernoulli(_Builtin):
     """log(1 + eᵐ) − x·m: the negative log-likelihood of zeros and ones with log-odds m."""
 
-    domain = (0.0, 1.0)
+    domain, aims_at_x = (0.0, 1.0), False
 
     def value(self, x: Array, m: Array) -> Array:
         xp = namespace(m)

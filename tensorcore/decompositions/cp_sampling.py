@@ -107,7 +107,7 @@ def plan(
 def explore_sample(
     search: CPSearch, problem: Any, guesses: Sequence[Ending], wanted: int
 ) -> list[Ending]:
-    """Starts on blocks, whose objectives are estimates and so are not reported."""
+    """Starts on blocks. Their objectives are estimates, which the history leaves out."""
     job = search.job
     count = (job.options.starts or max(wanted, len(guesses))) - len(guesses)
     starts = [*guesses, *(search.random_starts(count, problem.data) if count > 0 else [])]

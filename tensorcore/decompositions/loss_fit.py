@@ -9,12 +9,16 @@ import numpy as np
 
 from tensorcore_backends import Backend
 
+from ..algebra.arrays import product
+from ..algebra.operands import on_host
 from ..constraints import Constraint
 from ..data.excerpts import Probe, check_explicit
 from ..data.form import Uneven
 from ..data.intake import prepare
 from ..data.scored import Scored, sums_of
 from ..data.source import Source
+from ..errors import DegeneracyWarning, warn
+from ..losses import Bernoulli
 from ..models import CP
 from ..solvers import ALS, LBFGS, Stochastic
 from ..solvers.loss_problem import LossProblem, Reweighted
@@ -25,6 +29,8 @@ from .loss_plans import plan
 from .loss_search import LossSearch
 from .loss_setup import LossJob, fitted_to, kept_nonnegative, typical_loss
 from .options import Options
+
+RUNAWAY_LOG_ODDS = 1e4
 
 
 def fit_under(
@@ -63,6 +69,20 @@ def fit_under(
     init = point_of(options.init, modes, prepared.unit) if isinstance(options.init, CP) else None
     sampling = method if isinstance(method, Stochastic) else None
     model = job.conclude(partial(plan, search, sampling, init))
-    if isinstance(form, Uneven) and search.aims_at_x:
+    if isinstance(form, Uneven) and loss.aims_at_x:
         warn_if_runaway(job.form, point_of(model, modes, prepared.unit))
+    if isinstance(loss, Bernoulli):
+        _warn_if_certain(model)
     return model
+
+
+def _warn_if_certain(model: CP) -> None:
+    """Where some zeros and ones can be told apart for sure, the likelihood has no maximum."""
+    weights, factors = on_host((model.weights, model.factors))
+    peaks = weights * product([np.abs(factor).max(axis=0) for factor in factors])
+    if peaks.max() > RUNAWAY_LOG_ODDS:
+        warn(
+            f"the log-odds of component {peaks.argmax()} grow without bound, since it predicts "
+            "some entries with certainty; lower the rank, or add a Ridge penalty",
+            DegeneracyWarning,
+        )

@@ -5,10 +5,14 @@ searched on random blocks.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf, prod
+
+import numpy as np
 
 from ..algebra.arrays import Factors
 from ..data.dense import Dense
+from ..data.sampled import Sampled
 from ..data.weighted import Weighted
 from ..solvers import Stochastic
 from ..solvers.compression import SMALL
@@ -28,45 +32,57 @@ HEAT = 3
 
 def plan(search: LossSearch, sampling: Stochastic | None, given: Factors | None) -> list[Ending]:
     """From the `given` point if there is one."""
-    job, options = search.job, search.options
+    job, options, loss = search.job, search.options, search.loss
+    if job.form.norm_squared == 0 and loss.aims_at_x and given is None:
+        given = tuple(np.zeros((1, search.rank, rows)) for rows in search.data.shape)
     automatic = given is None and options.init == "auto"
     guesses = search.guesses(sampling)[: options.starts] if automatic else []
     if given is not None:
         guesses = [_usable(search, job.new_starts(given)[0])]
-    form = job.form
-    if search.is_robust:
-        form = loss_robust.without_extremes(search)
-        first = loss_robust.widened(search, guesses[0] if guesses else None)
-        job.problem = job.problem._replace(entrywise=first)
-    sampler = Sampler(
-        search, form, sampling or AUTO_SAMPLES, min(density_of(form), search.probe.density)
-    )
+    form = loss_robust.without_extremes(search) if loss.robust else job.form
+    if loss_robust.has_threshold(search):
+        loss_robust.widen(search, guesses)
+    density = min(density_of(form), search.probe.density)
+    sampler = Sampler(search, form, sampling or AUTO_SAMPLES, density)
     large = isinstance(form, Dense | Weighted) and prod(form.shape) > 4 * SMALL
     sampled = bool(sampler.sizes) and (sampling is not None or (automatic and large))
-    problem = search.posed_on(sampler.sample(sampler.sizes[0]) if sampled else form)
     finalists = from_corner(search, sampler, guesses) if automatic and not options.starts else []
+    guesses, suffice = finalists or guesses, bool(finalists or given)
+    problem = search.posed_on(sampler.sample(sampler.sizes[0]) if sampled else form)
     if sampled:
-        few = finalists or given is not None
-        endings = explore_sample(search, problem, finalists or guesses, 1 if few else 6)
+        endings = explore_sample(search, problem, guesses, 1 if suffice else 6)
     else:
-        endings = _explore(search, problem, finalists or guesses, bool(finalists or given))
-    if search.is_robust:
-        endings = _robust(search, problem, endings, given is not None)
-    if not sampled:
+        endings = _explore(search, problem, guesses, suffice)
+    if not (sampled or loss.robust):
         return search.polish(endings)
-    best = sampler.grow(
-        ranked(endings)[0],
-        lambda blocks, at: (search.posed_on(blocks), at._replace(point=search.lifted(at.point))),
-    )
-    if sampling is not None:
+    best = ranked(endings)[0]
+    if loss_robust.has_threshold(search):
+        best = loss_robust.sharpened(search, problem, endings, continued=given is not None)
+    if sampled:
+        best = sampler.grow(best, partial(_on_blocks, search))
+    if sampled and sampling is not None:
         sampler.ease_tolerance()
+    return _finish_alone(search, best, endings)
+
+
+def _on_blocks(search: LossSearch, blocks: Sampled, start: Ending) -> tuple[LossProblem, Ending]:
+    return search.posed_on(blocks), start._replace(point=search.lifted(start.point))
+
+
+def _finish_alone(search: LossSearch, best: Ending, endings: Sequence[Ending]) -> list[Ending]:
+    """Under a robust loss, a poorer start with a spare component could win by fitting an outlier."""
+    if loss_robust.has_threshold(search):
+        loss_robust.settle(search, best)
+        loss_robust.announce(search)
+    if search.loss.robust:
+        search.job.remeasure([ending for ending in endings if ending.start != best.start])
     return search.finish([_usable(search, best)])
 
 
 def _explore(
     search: LossSearch, problem: LossProblem, guesses: Sequence[Ending], suffice: bool
 ) -> list[Ending]:
-    job, options, view = search.job, search.options, HIDDEN if search.is_robust else View()
+    job, options, view = search.job, search.options, HIDDEN if search.loss.robust else View()
     if options.starts == 1 or (
         options.init == "random" and options.tol == 0 and not options.starts
     ):
@@ -77,20 +93,6 @@ def _explore(
         return list(guesses)
     run = f"{search.chosen.name} from the finalists", search.chosen, problem
     return [e for start in guesses for e in job.search(*run, [start], view, limit=HEAT)]
-
-
-def _robust(
-    search: LossSearch, problem: LossProblem, endings: Sequence[Ending], continued: bool
-) -> list[Ending]:
-    """The best ending, near the caller's loss, which is then settled.
-
-    The others are not followed: one with a component to spare could win by fitting an outlier.
-    """
-    known = getattr(search.loss, "delta", None) is not None
-    leaders = endings if continued and known else loss_robust.sharpened(search, problem, endings)
-    loss_robust.settle(search, leaders[0])
-    search.job.remeasure([ending for ending in endings if ending.start != leaders[0].start])
-    return leaders[:1]
 
 
 def _usable(search: LossSearch, start: Ending) -> Ending:

@@ -29,21 +29,29 @@ SHRINKING = 6
 MOST_STAGES = 40
 
 
+def has_threshold(search: LossSearch) -> bool:
+    return isinstance(search.loss, Huber | Absolute)
+
+
 def without_extremes(search: LossSearch) -> Any:
     low, high = search.usual_range()
     margin = EXTREME * max(high - low, getattr(search.loss, "delta", None) or 0.0)
     return mapped(search.job.form, partial(clipped, -margin, margin))
 
 
-def widened(search: LossSearch, start: Ending | None) -> Huber:
-    """A threshold that leaves the errors of `start` within the parabola."""
-    spread = _spread(search, start) if start else search.probe.size
-    return Huber(max(EFFICIENT * spread, getattr(search.loss, "delta", None) or 0.0))
+def widen(search: LossSearch, guesses: Sequence[Ending]) -> None:
+    """Search with a threshold that leaves the errors of the first guess within the parabola."""
+    spread = _spread(search, guesses[0]) if guesses else search.probe.size
+    wide = Huber(max(EFFICIENT * spread, getattr(search.loss, "delta", None) or 0.0))
+    search.job.problem = search.job.problem._replace(entrywise=wide)
 
 
-def sharpened(search: LossSearch, problem: LossProblem, endings: Sequence[Ending]) -> list[Ending]:
-    """The best endings under the Huber loss of `problem`, followed down to the last threshold."""
-    job, leaders, delta = search.job, search.job.shortlist(endings), np.inf
+def sharpened(
+    search: LossSearch, problem: LossProblem, endings: Sequence[Ending], continued: bool
+) -> Ending:
+    """The best of the endings, once they have been followed down to the last threshold."""
+    job, leaders = search.job, search.job.shortlist(endings)
+    delta = (getattr(search.loss, "delta", None) if continued else None) or np.inf
     for _ in range(MOST_STAGES):
         goal = _threshold(search, leaders[0])
         if delta < 1.05 * goal:
@@ -55,7 +63,8 @@ def sharpened(search: LossSearch, problem: LossProblem, endings: Sequence[Ending
         leaders = job.shortlist(
             ranked(job.prepare("als with a smaller threshold", *run, 50, tol=tol))
         )
-    return leaders
+    settle(search, leaders[0])
+    return leaders[0]
 
 
 def settle(search: LossSearch, best: Ending) -> None:
@@ -63,8 +72,16 @@ def settle(search: LossSearch, best: Ending) -> None:
     job, loss, threshold = search.job, search.loss, _threshold(search, best)
     final = Huber(threshold) if isinstance(loss, Huber) else Absolute(NEARLY_ABSOLUTE * threshold)
     job.problem = job.problem._replace(entrywise=final)
-    if isinstance(loss, Huber) and loss.delta is None:
-        job.note(f"threshold {threshold * job.unit!r}")
+
+
+def announce(search: LossSearch) -> None:
+    """Without the threshold that the fit chose, its objective could not be checked."""
+    job = search.job
+    if isinstance(search.loss, Huber) and search.loss.delta is None:
+        with job.monitor.stage(
+            f"threshold {job.problem.entrywise.delta * job.unit!r}", np.empty(0)
+        ):
+            pass
 
 
 def _threshold(search: LossSearch, best: Ending) -> float:

@@ -19,7 +19,7 @@ from ..data.scored import Scored, sums_of
 from ..data.source import Prepared
 from ..data.sparse import Sparse
 from ..data.weighted import Weighted
-from ..losses import Absolute, Bernoulli, Huber
+from ..losses import Bernoulli
 from ..solvers import Stochastic
 from ..solvers.alignment import align, random_point, share_scale
 from ..solvers.compression import SMALL
@@ -60,9 +60,7 @@ class LossSearch(CPSearch):
         """`squares` is the least-squares problem with the same constraints."""
         super().__init__(job, rank, modes, solver)
         self.squares, self.probe, self.loss = squares, probe, job.problem.entrywise
-        self.is_robust = isinstance(self.loss, Huber | Absolute)
-        own, form = isinstance(self.loss, OwnLoss), job.form
-        self.aims_at_x = self.loss.aims_at_x if own else not isinstance(self.loss, Bernoulli)
+        form = job.form
         listed = 0 if isinstance(form, Dense | Weighted) else 4 * form.entries.count
         visits_all = not listed or (isinstance(form, Sparse) and not self.loss.linear_at_zero)
         self._work = listed / prod(form.shape) + visits_all
@@ -120,9 +118,10 @@ class LossSearch(CPSearch):
         return tuple(map(_lifted, point)) if self.loss.positive else point
 
     def suited(self, point: Factors, data: Scored) -> Factors:
-        """As `lifted`. If the model is not in the data's units, also at the best of some scales."""
+        """As `lifted`. A caller's loss may need another scale than the data's, so some are tried."""
         point = self.lifted(on_host(point))
-        if not isinstance(self.loss, OwnLoss) or self.loss.aims_at_x:
+        own = isinstance(self.loss, OwnLoss)
+        if not own or (self.loss.aims_at_x and self.loss_at(data, point) < np.inf):
             return point
         scaled = ((point[0] * 4.0**-power, *point[1:]) for power in range(8))
         return share_scale(balance(min(scaled, key=partial(self.loss_at, data))), self.modes)
@@ -133,19 +132,17 @@ class LossSearch(CPSearch):
         return min(low - (high - low) / 2, 0.0), max(high + (high - low) / 2, 0.0)
 
     def guesses(self, sampling: Stochastic | None) -> list[Ending]:
-        """Least-squares fits of what the loss aims at; for one that may be robust, clipped."""
-        loss, form, targets = self.loss, self.job.form, {}
-        if self.is_robust or (isinstance(loss, OwnLoss) and loss.aims_at_x):
-            targets["least squares on clipped data"] = partial(clipped, *self.usual_range())
-        if not self.is_robust and not (isinstance(loss, Bernoulli) and isinstance(form, Sparse)):
-            targets["least squares"] = loss.target
+        """Least-squares fits of what the loss aims at; for a robust one, clipped."""
+        loss, form = self.loss, self.job.form
+        if isinstance(form, Sparse) and isinstance(loss, Bernoulli):
+            return []  # its target is not sparse
+        data = mapped(form, partial(clipped, *self.usual_range()) if loss.robust else loss.target)
         plan = None if sampling is None else partial(cp_sampling.plan, sampling)
-        points = []
-        for purpose, target in targets.items():
-            if (data := mapped(form, target)).norm_squared > 0:
-                problem = self.squares._replace(data=data)
-                points += least_squares_points(self, purpose, problem, self.modes, plan)[:2]
-        return [self.job.new_starts(self.suited(point, self.data))[0] for point in points]
+        problem = self.squares._replace(data=data)
+        if data.norm_squared == 0:
+            return []
+        points = least_squares_points(self, "least squares", problem, self.modes, plan)
+        return [self.job.new_starts(self.suited(point, self.data))[0] for point in points[:2]]
 
 
 def clipped(low: float, high: float, values: Array) -> Array:

@@ -133,13 +133,9 @@ class LossJob(Job[CP]):
         under_loss = prepared._replace(form=problem.data)
         super().__init__("cpd", under_loss, problem, options, build, tolerances)
         self.form, self.unit, self.problem = prepared.form, prepared.unit, problem
-        unit = prepared.objective_unit
-        self.monitor = _SignedMonitor("cpd", options.progress, options.callback, unit)
-
-    def note(self, choice: str) -> None:
-        """Let the report show something that the fit has chosen."""
-        with self.monitor.stage(choice, np.empty(0)):
-            pass
+        if isinstance(problem.entrywise, OwnLoss):
+            unit = prepared.objective_unit
+            self.monitor = _SignedMonitor("cpd", options.progress, options.callback, unit)
 
     def remeasure(self, endings: Sequence[Ending]) -> None:
         """Report starts that ran under another loss by their objectives under this one."""

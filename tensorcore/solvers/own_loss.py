@@ -1,6 +1,6 @@
 """A caller's loss, completed to what a fit needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,48 +11,55 @@ from ..algebra.arrays import epsilon, tiny
 from ..losses import Loss
 
 
-class _Opaque:
-    """An object as a leaf of a tree. A compiler takes it for new in each fit: it may have changed."""
+class _Given:
+    """The object, as a leaf of a tree. A compiler takes it for new in each fit, as it may be."""
 
-    def __init__(self, loss: Any) -> None:
-        self.loss, self.__name__ = loss, type(loss).__name__
+    def __init__(self, loss: Any, unit: float) -> None:
+        self.loss, self.unit, self.__name__ = loss, unit, type(loss).__name__
 
 
 @dataclass(frozen=True)
 class OwnLoss(Loss):
-    """It takes data that were divided by `unit`, and gives the caller's object the true ones."""
+    """It takes data that were divided by a unit, and gives the caller's object the true ones."""
 
-    given: _Opaque
-    unit: float
+    given: _Given
     size: float
     """That of a typical entry."""
     on_host: bool
     bends: bool = False
     """Whether the object knows its curvature."""
-    aims_at_x: bool = True
-    """Whether the loss is least where m = x, unlike one in which m is a logarithm."""
+    aims_at_x: bool = True  # type: ignore[misc]
+    robust: bool = False  # type: ignore[misc]
     positive: bool = False  # type: ignore[misc]
     majorizes: bool = False  # type: ignore[misc]
     linear_at_zero: bool = False  # type: ignore[misc]
 
     @classmethod
     def of(cls, loss: Any, unit: float, size: float, x: Array) -> "OwnLoss":
-        """`x` holds a few entries of the data, where the fit runs."""
-        on_host = not getattr(loss, "portable", False) and _takes_numpy(loss, x)
-        trial = cls(_Opaque(loss), unit, size, on_host)
-        m = (abs(x) + size)[None, :]
-        for name in ("value", "gradient"):
-            trial._call(name, x, m)
-        arguments = (backend_of(x).to_host(a) if on_host else a for a in (x, m[0, :]))
-        bends = hasattr(loss, "curvature") and loss.curvature(*arguments) is not None
-        xp, near = namespace(x), x[None, :]
-        least = trial.value(x, near)
-        aims = not any(xp.any(trial.value(x, share * near) < least) for share in (0.8, 1.25))
-        undefined = not xp.all(xp.isfinite(trial.value(x, -m)))
-        positive = bool(getattr(loss, "positive", False)) or undefined
-        majorizes = bends and getattr(loss, "majorizes", False)
-        linear = unit == 1 and getattr(loss, "linear_at_zero", False)
-        return cls(trial.given, unit, size, on_host, bends, aims, positive, majorizes, linear)
+        """What the object does not say of itself shows at a few entries `x` of the data."""
+        xp, on_host = namespace(x), not getattr(loss, "portable", False) and _takes_numpy(loss, x)
+        trial, x = cls(_Given(loss, unit), size, on_host), x[None, :]
+        far = xp.abs(x) + size
+        if not any(xp.any(xp.isfinite(trial.value(x, share * far))) for share in (1, 0.1)):
+            raise ValueError("loss.value is NaN or infinite for these data; check its domain")
+        pulls = [xp.abs(trial.gradient(x + steps * size, x)) for steps in (1e2, 1e4)]
+        aims = not any(xp.any(trial.value(x, s * x) < trial.value(x, x)) for s in (0.8, 1.25))
+        sample = backend_of(x).to_host(far) if on_host else far
+        bends = hasattr(loss, "curvature") and loss.curvature(sample, sample) is not None
+        return replace(
+            trial,
+            bends=bends,
+            aims_at_x=aims,
+            robust=aims and bool(xp.all(pulls[1] <= 2 * pulls[0])),
+            positive=getattr(loss, "positive", False)
+            or bool(xp.any(xp.isnan(trial.value(x, -far)))),
+            majorizes=bends and getattr(loss, "majorizes", False),
+            linear_at_zero=unit == 1 and getattr(loss, "linear_at_zero", False),
+        )
+
+    @property
+    def unit(self) -> float:
+        return self.given.unit
 
     def value(self, x: Array, m: Array) -> Array:
         return self._call("value", x, m)
@@ -87,15 +94,15 @@ class OwnLoss(Loss):
         backend = backend_of(arrays[-1])
         if self.positive and len(arrays) == 2:  # 0·log(m) and 0/m have limits where m vanishes
             arrays = arrays[0], arrays[1] + tiny(arrays[1]) ** 0.5
-        arguments = self.given, name, self.unit, *backend.xp.broadcast_arrays(*arrays)
+        arguments = self.given, name, *backend.xp.broadcast_arrays(*arrays)
         if self.on_host:
             return backend.call_on_host(_evaluate, arrays[-1], *arguments)
         return _evaluate(*arguments)
 
 
-def _evaluate(given: _Opaque, name: str, unit: float, *arrays: Array) -> Array:
+def _evaluate(given: _Given, name: str, *arrays: Array) -> Array:
     with np.errstate(all="ignore"):
-        result = getattr(given.loss, name)(*(unit * array for array in arrays))
+        result = getattr(given.loss, name)(*(given.unit * array for array in arrays))
     if tuple(getattr(result, "shape", ())) != tuple(arrays[0].shape):
         raise ValueError(
             f"loss.{name} must work entry by entry, but for arrays of shape {arrays[0].shape} it "
