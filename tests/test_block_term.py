@@ -245,3 +245,15 @@ def test_labels_name_the_modes_and_reach_the_plot():
 def test_bad_input_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         tc.block_term(**{"data": np.ones((2, 3, 4)), **arguments})
+
+
+@pytest.mark.parametrize("hidden", [0, 0.3])
+def test_only_a_clear_cut_fit_ends_the_search(hidden):
+    tensor, factors = planted((2, 1), noise=0.05)
+    tensor[np.random.default_rng(1).random(tensor.shape) < hidden] = np.nan
+    report = tc.block_term(tensor, (2, 1)).report
+    best = tc.block_term(tensor, (2, 1), init=tc.BlockTerm(None, factors, (2, 1))).report
+    assert len(report.starts) <= 2
+    assert_allclose(report.objective, best.objective, rtol=1e-6)
+    for ranks in (1, 1), (2, 2):  # structure is left, or a component fits noise
+        assert len(tc.block_term(tensor, ranks, tol=1e-3).report.starts) > 8

@@ -162,7 +162,7 @@ def _given_matrix(source: Source, dependency: Any) -> Array:
 
 def _check_init(source: Source, init: BlockTerm, dependency: Array) -> None:
     ranks = tuple(np.count_nonzero(dependency, axis=1).tolist())
-    check_init(source, init.to_cp(), init.ranks, ranks)
+    check_init(source, init, init.ranks, ranks)
     given = on_host(init.dependency)
     if given.shape != dependency.shape or not np.allclose(given, dependency):
         raise ValueError("init has another dependency matrix; pass dependency=init.dependency")

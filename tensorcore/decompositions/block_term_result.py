@@ -53,7 +53,7 @@ def _build(source: Source, layout: Layout, unit: float, ending: Ending) -> Block
     vectors, *lines = on_host(ending.point)
     modes, order = layout.modes, len(source.shape)
     if len(lines) == 2 and all(isinstance(mode.rule, Free) for mode in modes[1:]):
-        lines = _singular_vectors(lines, layout.blocks)
+        lines = singular_vectors(lines, layout.blocks)
     vectors, sizes = _without_scale(vectors, layout)
     weights = sizes * take_out_scale(lines, modes[1:], unit)
     vectors = _with_fixed_signs(vectors, lines, layout)
@@ -69,7 +69,7 @@ def _build(source: Source, layout: Layout, unit: float, ending: Ending) -> Block
     )
 
 
-def _singular_vectors(lines: list[Array], blocks: Sequence[Array]) -> list[Array]:
+def singular_vectors(lines: list[Array], blocks: Sequence[Array]) -> list[Array]:
     """Any basis serves a term's matrix. That of its SVD is the same from every start."""
     rows, columns = (line.copy() for line in lines)
     for block in blocks:

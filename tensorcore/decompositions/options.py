@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorcore_backends import HOST, Backend, Precision, resolve_placement
+from tensorcore_backends import HOST, Array, Backend, Precision, map_arrays, resolve_placement
 
 from ..algebra.operands import on_host, working_dtype
 from ..data.source import Source
@@ -93,10 +93,11 @@ def check_init(source: Source, init: Model, sizes: object, wanted: object) -> No
             f"init has shape {init.shape} and rank {sizes}, but this fit has shape "
             f"{source.shape} and rank {wanted}"
         )
-    first, factors = on_host(tuple(init))
-    if not all(np.isfinite(array).all() for array in (first, *factors)):
+    arrays: list[Array] = []
+    map_arrays(arrays.append, on_host(tuple(init)))
+    if not all(np.isfinite(array).all() for array in arrays):
         raise ValueError("init holds NaN or infinity; give a finite model")
-    if working_dtype(first, *factors) == "complex128" and not source.dtype.startswith("complex"):
+    if working_dtype(*arrays) == "complex128" and not source.dtype.startswith("complex"):
         raise ValueError("init is complex but the fit is real; pass dtype='complex128'")
 
 
