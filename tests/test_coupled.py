@@ -367,3 +367,20 @@ def test_models_survive_files_pickles_and_pytrees(tmp_path):
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         tc.coupled(**{"datasets": plant()[0], "rank": 3, **options})
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("weights", [[[1, 1, 0], [1, 0, 1]], [[1, 1, 0], [1, 1, 1]]])
+def test_spare_components_leave_the_shared_ones_shared(weights, seed):
+    datasets, _ = plant(noise=0.01, seed=seed, weights=weights, stretch=2)
+    held = [column for column in tc.coupled(datasets, 5, sparsity=True).holds.T if column.any()]
+    assert sorted(np.array(held).tolist()) == sorted((np.transpose(weights) > 0).tolist())
+
+
+def test_a_clear_cut_start_is_the_only_one():
+    datasets, _ = plant(stretch=2)
+    report = tc.coupled(datasets, 3).report
+    assert len(report.starts) == 1
+    assert_allclose(report.objective, tc.coupled(datasets, 3, starts=8).report.objective, rtol=1e-6)
+    unrelated = [datasets[0], plant(stretch=2, seed=1)[0][1] * 5]
+    assert len(tc.coupled(unrelated, 3, tol=1e-4).report.starts) > 1

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import prod
+from math import inf, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, unit_lines
+from ..algebra.arrays import Factors, term_sizes, unit_lines
 from ..constraints import Constraint
-from ..models import CP
+from ..constraints.ball import norms
+from ..data.dense import Dense
+from ..solvers.assurance import MARGIN, weakest_components
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import ranked
 from .coupled_points import Part, part_of, point_of, unmapped
 from .coupled_setup import Layout
+from .cp_guess import guess_for, singular_terms
 from .cp_plans import plan
 from .cp_result import build_cps
 from .cp_search import CPSearch
@@ -26,14 +30,38 @@ ITERATIONS = 60
 """For each separate fit. Alone, a data set may be far from determining its model."""
 
 
-def informed_point(layout: Layout, options: Options) -> Factors:
+class _Alone(NamedTuple):
+    """A data set's own model."""
+
+    part: Part
+    loss: float | None = None
+    """None unless no model of that rank fits the data set much better."""
+    weakest: float = inf
+    """For a tensor, what dropping a component costs at least: other optima are that much worse."""
+
+
+def informed_point(layout: Layout, options: Options) -> tuple[Factors, float]:
+    """The start, and an objective up to which its optimum is clear-cut; 0 if there is none."""
     order = _by_authority(layout)
-    parts = {n: part_of(layout, n, _fit_alone(layout, n, options, n == order[0])) for n in order}
+    alone = {n: _fit_alone(layout, n, options, n == order[0]) for n in order}
+    parts = {n: found.part for n, found in alone.items()}
     if not any(mode.traits.fixes_order for mode in layout.modes):
         parts[order[0]] = _shared_first(layout, parts, order[0])
     for turn, dataset in enumerate(order[1:], 1):
         parts[dataset] = _matched(layout, parts, dataset, order[:turn])
-    return point_of(layout, [parts[n] for n in range(len(order))], order)
+    point = point_of(layout, [parts[n] for n in range(len(order))], order)
+    return point, _unbeatable(layout, alone)
+
+
+def _unbeatable(layout: Layout, alone: dict[int, _Alone]) -> float:
+    """No coupled fit is below the separate ones, and one with other components is far above."""
+    precisions = layout.problem.data.precisions
+    losses = [precisions[n] * fit.loss for n, fit in alone.items() if fit.loss is not None]
+    weakest = min(precisions[n] * fit.weakest for n, fit in alone.items())
+    whole = all(spec.shared == layout.rank and not spec.constraints for spec in layout.specs)
+    if not (whole and len(losses) == len(alone) and weakest < inf):
+        return 0.0
+    return sum(losses) + weakest / MARGIN**2
 
 
 def _by_authority(layout: Layout) -> list[int]:
@@ -51,7 +79,7 @@ def _by_authority(layout: Layout) -> list[int]:
     return order
 
 
-def _fit_alone(layout: Layout, dataset: int, options: Options, leads: bool) -> CP:
+def _fit_alone(layout: Layout, dataset: int, options: Options, leads: bool) -> _Alone:
     source = layout.sources[dataset]
     # A matrix that follows is rotated afterwards, so only its subspaces count.
     wanted = leads or len(source.shape) > 2
@@ -64,8 +92,20 @@ def _fit_alone(layout: Layout, dataset: int, options: Options, leads: bool) -> C
     search, problem = lone_search(layout, dataset, options, per_mode)
     if lacks_a_scale(search.modes):
         search, problem = lone_search(layout, dataset, options)
+    if problem.is_free and isinstance(data := search.data, Dense):
+        if len(data.shape) == 2:
+            point = singular_terms(search, data).point
+            return _Alone(_as_part(point), data.norm_squared - float(term_sizes(point)[0]))
+        if (found := guess_for(search, data)) is not None and found.clear_cut:
+            _, point, loss, *_ = found.ending
+            return _Alone(_as_part(point), loss, float(weakest_components(data, point)[0]))
     best = ranked(plan(search, problem))[:1]
-    return build_cps(source, search.modes, layout.prepared[dataset].unit, best)[0]
+    model = build_cps(source, search.modes, layout.prepared[dataset].unit, best)[0]
+    return _Alone(part_of(layout, dataset, model))
+
+
+def _as_part(point: Factors) -> Part:
+    return Part(prod(map(norms, point)), list(map(unit_lines, point)))
 
 
 def lone_search(

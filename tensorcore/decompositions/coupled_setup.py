@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorcore_backends import Array
+from tensorcore_backends import HOST, Array, backend_of
 
 from ..algebra.arrays import epsilon
 from ..algebra.operands import moved_to
@@ -42,7 +42,8 @@ class Layout:
 
     def placed(self, problem: CoupledProblem | None = None) -> CoupledProblem:
         """The problem, or a variant of it, where the data are."""
-        return moved_to(problem or self.problem, self.problem.data.template)
+        problem, template = problem or self.problem, self.problem.data.template
+        return problem if backend_of(template) is HOST else moved_to(problem, template)
 
     def letters_of(self, dataset: int) -> list[tuple[int, Link]]:
         """For each mode of a data set, its letter's position and its link."""

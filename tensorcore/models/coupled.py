@@ -26,6 +26,7 @@ class Coupled(Model):
         models, modes = tuple(self.models), tuple(self.modes)
         if not models or not all(isinstance(model, CP) for model in models):
             raise TypeError("models must be a list of one or more CP models")
+        Model.__post_init__(models[0])  # tells JAX of CP: `to` copies them past the constructor
         if len(ranks := {model.rank for model in models}) > 1:
             raise ValueError(f"models must have one rank, got {sorted(ranks)}")
         if list(map(len, modes)) != [len(model.factors) for model in models]:
