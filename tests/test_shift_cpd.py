@@ -13,6 +13,7 @@ from support import draw, host, similarity, true_error, with_noise
 import tensorcore as tc
 from tensorcore.algebra.warping import Fourier, warp_of
 from tensorcore.constraints import L1, Bounded, BSpline, Fixed, Ridge, Smooth
+from tensorcore.decompositions.shift_neighbours import neighbours
 
 
 def interpolated(profiles, shifts, stretches=None):
@@ -328,7 +329,7 @@ def test_gradients_reach_the_shifts_and_stretches():
         ({"init": peaks(rank=3)}, ValueError, "init has shape"),
         ({"init": peaks(), "mode": 2}, ValueError, "shifted along mode 1"),
         ({"init": peaks(stretch=0.1)}, ValueError, "pass warp=True"),
-        ({"init": replace(peaks(), shifts=np.full((8, 2), np.nan))}, ValueError, "finite shifts"),
+        ({"init": replace(peaks(), shifts=np.full((8, 2), np.nan))}, ValueError, "NaN or infinity"),
     ],
 )
 def test_bad_input_says_why(options, error, message):
@@ -347,3 +348,16 @@ def test_shifts_explain_drifting_chromatograms(shared_data):
     data = np.load(shared_data / "hplc" / "solidago.npz")["X"][:, 525:630]
     model = tc.shift_cpd(data, 3, constraints="nonnegative")
     assert true_error(data, model) < 0.036  # without shifts, 0.173
+
+
+def test_neighbours_trim_side_peaks_and_reshuffle_the_worst_sample():
+    truth = peaks(rank=1)
+    scores, profiles, loadings = (factor.T[None] for factor in truth.factors)
+    doubled = profiles + 0.5 * np.roll(profiles, 28, axis=-1)
+    point = scores, doubled, loadings, truth.shifts.T[None], np.zeros((1, 1, 8))
+    leftover = np.full((1, 1, 8, 64), 1e-6)
+    leftover[:, :, 3] = 1
+    found = neighbours(np.random.default_rng(0), point, leftover, mode=1)
+    assert_allclose(found[0][1][0, 0, [32, 60]], [1, 0], atol=0.01)
+    assert all(near[0][0, 0, 3] < scores[0, 0, 3] for near in found[2:])
+    assert all(np.sum(near[3] == point[3]) >= 4 for near in found)

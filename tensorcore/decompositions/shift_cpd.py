@@ -110,22 +110,21 @@ def _is_anchored(constraints: Sequence[Constraint]) -> bool:
 
 
 def _check_init(source: Source, init: ShiftCP | CP, rank: int, mode: int, warp: bool) -> None:
-    check_init(source, CP(init.weights, init.factors), init.rank, rank)
+    check_init(source, init, init.rank, rank)
     if isinstance(init, CP):
         return
     if init.mode != mode:
         raise ValueError(f"init is shifted along mode {init.mode}, but this fit along mode {mode}")
     if init.stretches is not None and not warp:
         raise ValueError("init has stretches; pass warp=True")
-    if not all(np.isfinite(part).all() for part in _motion_of(init)):
-        raise ValueError("init must have finite shifts, and finite stretches above 0")
+    if init.stretches is not None and (on_host(init.stretches) <= 0).any():
+        raise ValueError("init must have stretches above 0")
 
 
 def _motion_of(model: ShiftCP) -> Factors:
     """The last two parts of a point."""
     shifts, stretches = on_host((model.shifts, model.stretches))
-    with np.errstate(all="ignore"):
-        logs = np.zeros(shifts.shape) if stretches is None else np.log(stretches)
+    logs = np.zeros(shifts.shape) if stretches is None else np.log(stretches)
     return shifts.T[None], logs.T[None]
 
 

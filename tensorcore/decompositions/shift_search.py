@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tensorcore_backends import HOST, backend_of
+from tensorcore_backends import HOST, Array, backend_of
 
 from ..algebra.arrays import Factors, gram, is_complex, product, squared_norms, unit_lines
 from ..algebra.operands import on_host, placed_like
@@ -21,6 +21,7 @@ from ..solvers.shift_leaps import unwrapped
 from ..solvers.shift_problem import ShiftProblem
 from ..solvers.starts import balance
 from .job import Job
+from .shift_neighbours import neighbours
 from .shift_starts import FibreSpan
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
@@ -74,12 +75,29 @@ class ShiftSearch:
     def _until_agreed(self) -> list[Ending]:
         job = self.job
         endings: list[Ending] = []
-        for _ in range(min(max(ENTRIES_SEARCHED // self.entries, FEWEST_ROUNDS), MOST_ROUNDS)):
+        rounds = min(max(ENTRIES_SEARCHED // self.entries, FEWEST_ROUNDS), MOST_ROUNDS)
+        for _ in range(rounds):
             promising = ranked(self._settle(self._draw(DRAWN)))[:KEPT]
             endings = ranked([*endings, *self._descend(promising, endings)])
             if not job.can_search or self._is_trusted(endings):
+                return endings
+        return [self._improved(endings[0], patience=rounds // 2), *endings]
+
+    def _improved(self, best: Ending, patience: int) -> Ending:
+        """Move on to better neighbours, until so many rounds in a row have found none."""
+        job, failures = self.job, 0
+        for _ in range(4 * patience):
+            points = neighbours(job.rng, best.point, self._leftover(best), self.leaping.mode)
+            starts = self._settle([job.new_starts(point)[0] for point in points])
+            found = ranked(self._descend(ranked(starts)[:KEPT], [best]))[0]
+            failures = failures + 1 if agrees(best, found, job.resolution) else 0
+            best = ranked([best, found])[0]
+            if failures == patience or not job.can_search or self._is_trusted([best]):
                 break
-        return endings
+        return best
+
+    def _leftover(self, ending: Ending) -> Array:
+        return on_host(self.leaping.leftover(placed_like(ending.point, self.leaping.data.template)))
 
     def _is_trusted(self, endings: list[Ending]) -> bool:
         """Whether to believe that the first of the ranked endings is the best optimum."""
@@ -92,8 +110,7 @@ class ShiftSearch:
 
     def _leaves_white_noise(self, ending: Ending) -> bool:
         """A misplaced profile leaves a residual whose neighbouring entries are correlated."""
-        point = placed_like(ending.point, self.leaping.data.template)
-        residual = on_host(self.leaping.leftover(point))[0]
+        residual = self._leftover(ending)[0]
         products = (residual[..., 1:] * residual[..., :-1].conj()).real
         scatter = np.sqrt(np.sum(products**2, axis=-1))
         significant = math.sqrt(2 * math.log(2 * scatter.size / FALSE_ALARMS))
