@@ -8,8 +8,7 @@ import numpy as np
 from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import Factors, adjoint, conj, squared_norms
-from ..algebra.operands import on_host
-from ..algebra.subspace import exact_lines
+from ..algebra.operands import on_host, placed_like
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,11 @@ class Slices:
     @property
     def template(self) -> Array:
         return self.values
+
+    @property
+    def rows(self) -> Array:
+        """Those of all slices, as one matrix."""
+        return namespace(self.values).reshape(self.values, (-1, self.shape[2]))
 
     @property
     def has_whole_rows(self) -> bool:
@@ -79,11 +83,13 @@ class Reduction(NamedTuple):
     column_lines: Array
 
     @classmethod
-    def of(cls, data: Slices, size: int) -> "Reduction":
-        """For data whose only missing entries are the rows that make up short slices."""
-        xp, columns = namespace(data.values), data.shape[2]
-        rows = xp.reshape(data.values, (-1, columns))
-        lines = exact_lines(rows.mT, min(size, columns))[0, ...]
+    def of(cls, data: Slices, lines: Array) -> "Reduction":
+        """For data whose only missing entries are the rows that make up short slices.
+
+        The columns are compressed to the orthonormal `lines`.
+        """
+        xp, rows = namespace(data.values), data.rows
+        lines = placed_like(lines, rows)
         narrow = xp.reshape(backend_of(rows).matmul(rows, adjoint(lines)), (*data.shape[:2], -1))
         bases, triangles = np.linalg.qr(on_host(narrow))
         missing = None if data.missing is None else on_host(data.missing)[:, : triangles.shape[1]]

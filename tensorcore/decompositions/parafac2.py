@@ -8,7 +8,7 @@ from typing import Any
 from tensorcore_backends import Precision
 
 from ..algebra.arrays import Factors
-from ..algebra.operands import moved_to, working_dtype
+from ..algebra.operands import moved_to
 from ..constraints import Constraint
 from ..constraints.balancing import Balancer
 from ..constraints.binding import BoundMode, bind, parse
@@ -22,7 +22,7 @@ from ..solvers.parafac2_splitting import SplitProblem
 from .cp_setup import check_rank, default_tolerances
 from .degeneracy import warn_if_degenerate
 from .job import Job
-from .options import Callback, Seed, Starts, check_options, computing
+from .options import Callback, Seed, Starts, check_init, check_options, computing
 from .parafac2_result import build_parafac2s, lines_of, point_near
 from .parafac2_search import Parafac2Search
 
@@ -117,15 +117,11 @@ def _pose(
 
 
 def _check_init(init: Parafac2, ragged: Ragged, rank: int) -> None:
-    source = ragged.source
-    if (init.shape, init.rank, init.lengths) != (source.shape, rank, ragged.lengths):
+    check_init(ragged.source, init, init.rank, rank)
+    if init.lengths != ragged.lengths:
         raise ValueError(
-            f"init has shape {init.shape} and rank {init.rank}, but must have this fit's shape "
-            f"{source.shape}, its rank {rank} and the lengths of its slices"
+            f"init has slices of lengths {init.lengths}, but this fit {ragged.lengths}"
         )
-    is_complex = working_dtype(init.scores, init.loadings, *init.profiles).startswith("complex")
-    if is_complex and not source.dtype.startswith("complex"):
-        raise ValueError("init is complex but the fit is real; pass dtype='complex128'")
 
 
 def _in_units(init: Parafac2, modes: Sequence[BoundMode], unit: float) -> Factors:

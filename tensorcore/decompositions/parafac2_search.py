@@ -2,31 +2,37 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, is_complex, unit_lines
+from ..algebra.arrays import Factors, gram, is_complex, unit_lines
 from ..algebra.operands import on_host
-from ..algebra.subspace import exact_lines, phases_of
+from ..algebra.stored import Stored
+from ..algebra.subspace import exact_lines
 from ..constraints.binding import BoundMode
-from ..constraints.rule import Free
 from ..data.slices import Reduction, Slices
 from ..models import Parafac2
 from ..solvers import ALS
-from ..solvers.alignment import align
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
-from ..solvers.parafac2_problem import Parafac2Problem, factors_of
+from ..solvers.parafac2_problem import Parafac2Problem
 from ..solvers.parafac2_splitting import Split, SplitProblem
 from ..solvers.starts import normal
+from ..solvers.truncation import truncate_to_ranks
 from .job import Job
-from .parafac2_result import point_near, with_signs
-from .parafac2_signs import has_one_sign, through_complex, with_best_signs, without_chance_signs
-from .rounds import Rounds
+from .parafac2_result import point_near
+from .parafac2_signs import (
+    chance_share,
+    has_one_sign,
+    through_complex,
+    with_best_signs,
+    without_chance_signs,
+)
+from .parafac2_starts import adapted, split_at
+from .rounds import Rounds, is_confirmed
 
 MOST_STARTS = 16
 CONSTRAINED_STARTS = 4
@@ -34,6 +40,8 @@ PREPARING_STARTS, PREPARING_SWEEPS = 8, 200
 """The size of an unconstrained search that only finds starts for a constrained one."""
 COMPLEX_STARTS, COMPLEX_ROUNDS = 4, 4
 SIGN_ROUNDS = 8
+LONG = 50
+"""How many times longer than the number of singular vectors rows must be for a sketch to pay."""
 ROOM = 2**24
 """How many entries the arrays of concurrent starts may have."""
 
@@ -51,12 +59,16 @@ class Parafac2Search:
     def run(self) -> list[Ending]:
         """The plan for a fit that has no model to continue from."""
         self._reduce()
-        if self.free and self.options.starts == 1 and self.stand_in is not self.data:
-            return self._run_alone()
+        reduced = self.free and self.stand_in is not self.data
+        if reduced and self.options.starts == 1:
+            return self._run_alone(self._guesses() or self._random_starts(1, self.stand_in))
         endings = self._search_freely()
         if not self.free:
             endings = self._search_with_constraints(endings)
-        return self.finish(self.job.shortlist(endings))
+        best, *others = self.job.shortlist(endings)
+        if reduced and not others and self._is_clear_cut(best):
+            return self._run_alone([Ending(best.start, self.shrink(best.point))])
+        return self.finish([best, *others])
 
     def resume(self, factors: Factors) -> list[Ending]:
         """Continue from a model's factors, beside any further starts that were asked for."""
@@ -77,14 +89,21 @@ class Parafac2Search:
         if not data.has_whole_rows or data.shape[2] < self.rank:
             return
         with self.job.monitor.stage("reduction of the slices to triangles", data.template):
-            reduction = Reduction.of(data, 2 * self.rank + 2)
+            reduction = Reduction.of(data, self._leading_lines(data, 2 * self.rank + 2))
         self.stand_in, self.shrink = reduction.core, reduction.shrink
         self.view = View(max(data.norm_squared - reduction.core.norm_squared, 0), reduction.expand)
 
-    def _run_alone(self) -> list[Ending]:
+    def _leading_lines(self, data: Slices, count: int) -> Array:
+        """The leading right singular vectors of all rows; from a sketch, where they are long."""
+        rows, count = data.rows, min(count, data.shape[2])
+        if min(rows.shape) <= LONG * count:
+            return on_host(exact_lines(rows.mT, count))[0]
+        sizes = rows.shape[0], count
+        return on_host(truncate_to_ranks(Stored.of(rows), sizes, "auto", self.job.rng)[1][1])[0]
+
+    def _run_alone(self, start: list[Ending]) -> list[Ending]:
         """With no rivals to weed out, a start converges on the triangles, where that is cheap."""
         job, data = self.job, self.stand_in
-        start = self._guesses() or self._random_starts(1, data)
         [ending] = job.search("als", ALS(), Parafac2Problem(data), start, self.view, finest=0)
         return job.confirm(ALS(), ending) if ending.converged else self.finish([ending])
 
@@ -113,6 +132,8 @@ class Parafac2Search:
     def _with_mixed_signs(self, endings: list[Ending]) -> list[Ending]:
         """Further tries of the poorest starts, until two agree or the best has no mixed signs."""
         job, data = self.job, self.stand_in
+        if is_confirmed(job, endings) and self._is_clear_cut(endings[0]):
+            return endings
         poorest = endings[1:][-min(COMPLEX_STARTS, self._together(data)) :]
         for _ in range(COMPLEX_ROUNDS):
             if is_complex(data.template) or not poorest or self._is_settled(endings[0]):
@@ -124,6 +145,14 @@ class Parafac2Search:
             if hits >= 2 or has_one_sign(without_chance_signs(endings, self.data, 0)[0]):
                 break
         return endings
+
+    def _is_clear_cut(self, best: Ending) -> bool:
+        """Whether scores of one sign fit, but for chance, as well as free profiles would."""
+        if self.data.missing is not None or self.stand_in is self.data or not has_one_sign(best):
+            return False
+        explained = np.linalg.eigvalsh(gram(self.stand_in.rows.mT))[-self.rank :].sum()
+        least = self.data.norm_squared - explained
+        return bool(best.objective <= (1 + chance_share(self.data, self.rank)) * least)
 
     def _is_settled(self, best: Ending) -> bool:
         return best.objective <= self.job.resolution or not self.job.can_search
@@ -161,8 +190,7 @@ class Parafac2Search:
         data = self.stand_in
         if self.options.init == "random" or data.shape[2] < self.rank:
             return []
-        rows = namespace(data.values).reshape(data.values, (-1, data.shape[2]))
-        loadings = on_host(exact_lines(rows.mT, self.rank))
+        loadings = self._leading_lines(data, self.rank)[None]
         return self.job.new_starts(_point(np.ones((1, self.rank, data.shape[0])), loadings, data))
 
     def _random_starts(self, count: int, data: Slices) -> list[Ending]:
@@ -181,56 +209,10 @@ class Parafac2Search:
         return [self._adapted(start) for start in self._random_starts(count, self.data)]
 
     def _adapted(self, free: Ending) -> Ending:
-        """An unconstrained point in the order, signs and scale that suit the constraints."""
-        point, (scores_mode, profile_mode, loadings_mode) = on_host(free.point), self.modes
-        if point[3].any():
-            point = point_near(with_signs(factors_of(point), self._unsigned(*self.modes)))
-        # The profiles' constraints say nothing about the small matrix that mixes them.
-        mixing_mode = replace(*self._unsigned(profile_mode), rule=Free())
-        (scores, *rest), _ = align(point[:3], (scores_mode, mixing_mode, loadings_mode))
-        point = (np.abs(scores) if scores_mode.terms.lower >= 0 else scores, *rest, point[3])
+        point = adapted(on_host(free.point), self.modes)
         if isinstance(self.job.problem, SplitProblem):
-            point = self._split(point)
+            point = split_at(point, self.modes, self.data)
         return Ending(free.start, point)
-
-    def _split(self, point: Factors) -> Factors:
-        scores, profiles, loadings = factors_of(point)
-        if self.data.missing is not None and profiles.any():
-            scores, profiles = self._with_short_slices_spread(scores, profiles)
-            point = point_near((scores, profiles, loadings))
-        if self.modes[1].traits.fixes_sign and profiles.any():
-            signs = phases_of(np.sum(profiles**3, axis=3, keepdims=True))
-            profiles = profiles * signs
-            if not self.modes[0].traits.fixes_sign:
-                scores = scores * signs[..., 0].mT
-            point = point_near((scores, profiles, loadings))
-        return tuple(Split.at(point, profiles))
-
-    def _with_short_slices_spread(self, scores: Array, profiles: Array) -> tuple[Array, Array]:
-        """For slices shorter than the rank, typical scores, and profiles in the added rows.
-
-        Their free fit is arbitrary, and would pull the cross-product away from the others'.
-        """
-        values = self.data.values
-        lengths = on_host(namespace(values).any(values != 0, axis=2)).sum(axis=1)
-        short = np.flatnonzero(lengths < self.rank)
-        if len(short) in (0, len(lengths)):
-            return scores, profiles
-        scores, profiles = scores.copy(), profiles.copy()
-        typical = np.median(np.abs(np.delete(scores, short, axis=2)), axis=2)
-        sizes = np.linalg.norm(profiles[0, lengths.argmax()], axis=1)
-        for k in short:
-            scores[..., k] = typical
-            profiles[0, k] = sizes[:, None] * np.eye(self.rank, profiles.shape[3], lengths[k])
-        return scores, profiles
-
-    @staticmethod
-    def _unsigned(*modes: BoundMode) -> list[BoundMode]:
-        """The modes, as if their constraints said nothing of signs and order."""
-        return [
-            replace(mode, traits=mode.traits._replace(fixes_sign=False, by_position=False))
-            for mode in modes
-        ]
 
 
 def _point(scores: Array, loadings: Array, data: Slices) -> Factors:

@@ -64,16 +64,19 @@ def with_best_signs(
 def without_chance_signs(ordered: list[Ending], data: Slices, resolution: float) -> list[Ending]:
     """Without the leading endings that win by a hair, through scores of mixed sign.
 
-    The data say little of the signs where profiles hardly overlap, and noise then picks them. It
-    can save about twice its variance on each entry of each slice's cross-product.
+    The data say little of the signs where profiles hardly overlap, and noise then picks them.
     """
-    _, rank, slices = ordered[0].point[0].shape
-    chance = min(slices * rank * (rank - 1) / math.prod(data.shape), 5 * HAIR)
+    chance = chance_share(data, ordered[0].point[0].shape[1])
     tolerated = (1 + HAIR + chance) * ordered[0].objective + resolution
     for position, ending in enumerate(ordered):
         if ending.objective <= tolerated and has_one_sign(ending):
             return ordered[position:]
     return ordered
+
+
+def chance_share(data: Slices, rank: int) -> float:
+    """Of the loss: noise can save about twice its variance on each entry of each cross-product."""
+    return min(rank * (rank - 1) / math.prod(data.shape[1:]), 5 * HAIR)
 
 
 def has_one_sign(ending: Ending) -> bool:
