@@ -120,7 +120,7 @@ class BlockTermSearch(CPSearch):
             found = weighted_guesses(relaxed, self.data, counted=False)
         else:
             found = list(filter(None, [guess_for(relaxed, self.data)]))
-        return [Ending(ending.start, grouped(ending.point, self.layout)) for ending, _ in found]
+        return [Ending(g.ending.start, grouped(g.ending.point, self.layout)) for g in found]
 
     def _stand_in(self, problem: BlockTermProblem) -> _StandIn:
         data = self.data
