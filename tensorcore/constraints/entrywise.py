@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import at_least, conj, dot, real, tiny
-from ..algebra.equations import NormalEquations
+from ..algebra.equations import NormalEquations, damped
 from .ball import shrink, shrink_weighted
 from .rule import Unpenalized
 from .sweeps import ROUNDS, Columns
@@ -68,7 +68,11 @@ class EntrywiseRule:
 
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
         if equations.shared and not self.ball and self.box.l1 is None:
-            factor = self._jump(equations, factor)
+            jumped, is_optimum = self._jump(equations, factor)
+            backend = backend_of(factor)
+            if not backend.compiles and backend.device_of(factor) == "cpu" and is_optimum:
+                return jumped, memory  # here it costs nothing to look
+            factor = _better_rows(equations, factor, jumped)
         columns = Columns.of(equations)
         if self.box.allowed is not None:
             # A fixed zero is an entry whose target is zero.
@@ -80,17 +84,31 @@ class EntrywiseRule:
     def penalty(self, factor: Array) -> Array:
         return self.box.penalty(factor)
 
-    def _jump(self, equations: NormalEquations, factor: Array) -> Array:
-        """Each row's clipped free optimum where that is better: sweeps crawl to such a row."""
-        xp = namespace(factor)
-        clipped = self.box.clip(self.box.clear(equations.minimize(factor)))
-        slope = equations.descent((factor + clipped) / 2)
-        gains = xp.sum(real(conj(clipped - factor) * slope), axis=1, keepdims=True)
-        return xp.where(gains > 0, clipped, factor)
+    def _jump(self, equations: NormalEquations, factor: Array) -> tuple[Array, Array]:
+        """A feasible factor, and whether it is the optimum: it is if no row meets two bounds.
+
+        Each row's free optimum moves to the bounds that it crosses, its other entries making up.
+        """
+        backend = backend_of(factor)
+        xp, inverse = backend.xp, backend.invert(damped(equations.gram[..., 0]))
+        free = factor + inverse @ equations.descent(factor)
+        clipped = self.box.clip(self.box.clear(free))
+        crossed = clipped != free
+        moved = free + inverse @ ((clipped - free) / xp.linalg.diagonal(inverse)[..., None])
+        moved = xp.where(crossed, clipped, moved)
+        feasible = self.box.clip(self.box.clear(moved))
+        single = xp.sum(xp.astype(crossed, xp.int8), axis=1, keepdims=True) <= 1
+        return feasible, xp.all(single & (feasible == moved))
 
     def _solve(self, target: Array, curvature: Array, position: Any) -> Array:
         column = self.box.prox(target, curvature)
         return shrink_weighted(column, curvature) if self.ball else column
+
+
+def _better_rows(equations: NormalEquations, old: Array, new: Array) -> Array:
+    xp = namespace(old)
+    slope = equations.descent((old + new) / 2)
+    return xp.where(xp.sum(real(conj(new - old) * slope), axis=1, keepdims=True) > 0, new, old)
 
 
 @dataclass(frozen=True)

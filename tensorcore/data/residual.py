@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import dot, matmul, outer_lines
+from ..algebra.arrays import dot, matmul, outer_lines, real
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.stored import Stored, block_count, spans
 
@@ -51,11 +51,35 @@ class Halves(NamedTuple):
         values = tensor.grouped(rows)
         if weights is not None:
             weights = xp.reshape(xp.broadcast_to(weights, tensor.values.shape), values.shape)
+        blocks = spans(rows, block_count(members * rows * columns))
+        if len(blocks) > 1 and backend_of(values).compiles:
+            return self._loss_in_loop(values, weights, blocks[0].stop)
         total = 0
-        for block in spans(rows, block_count(members * rows * columns)):
+        for block in blocks:
             residual = matmul(self.left[..., block].mT, self.right) - values[..., block, :]
-            if weights is None:
-                total += dot(residual, residual)
-            else:
-                total += dot(residual, residual * xp.astype(weights[..., block, :], residual.dtype))
+            total += _weighed(residual, None if weights is None else weights[..., block, :])
         return total
+
+    def _loss_in_loop(self, values: Array, weights: Array | None, size: int) -> Array:
+        """The same for a compiler, which would hold all unrolled blocks in memory at once."""
+        backend, rows = backend_of(values), values.shape[-2]
+        xp = backend.xp
+
+        def add(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            total, wanted = state
+            block = xp.minimum(wanted, rows - 1)
+            model = matmul(xp.take(self.left, block, axis=-1).mT, self.right)
+            residual = xp.where(
+                (wanted < rows)[:, None], model - xp.take(values, block, axis=-2), 0
+            )
+            share = None if weights is None else xp.take(weights, block, axis=-2)
+            return total + _weighed(residual, share), wanted + size
+
+        start = xp.zeros_like(real(self.left[:, 0, 0])), xp.arange(size)
+        return backend.repeat(add, start, -(-rows // size), lambda state: state[1] >= rows)[0]
+
+
+def _weighed(residual: Array, weights: Array | None) -> Array:
+    if weights is None:
+        return dot(residual, residual)
+    return dot(residual, residual * namespace(residual).astype(weights, residual.dtype))

@@ -7,9 +7,11 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, gram, product, squared_norms, unit_lines
+from ..algebra.equations import damped
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
 from ..constraints.rule import Free
+from ..constraints.simplex import Simplex
 from .starts import balance, normal
 
 
@@ -28,9 +30,14 @@ def align(factors: Factors, modes: Sequence[BoundMode]) -> tuple[Factors, Array]
     # The signs of a component must multiply to one; the mode that cares least makes them.
     giving_way = np.abs(kept - flipped).argmin(axis=0) == np.arange(len(modes))[:, None, None]
     signs = np.where(giving_way, signs * signs.prod(axis=0), signs)
-    nearness = np.where(signs > 0, kept, flipped).prod(axis=0).min(axis=1)
+    cosines = np.where(signs > 0, kept, flipped)
     signed = tuple(factor * sign[..., None] for factor, sign in zip(factors, signs, strict=True))
-    return share_scale(signed, modes), nearness
+    scaled = share_scale(signed, modes)
+    for position, mode in enumerate(modes):
+        if isinstance(mode.structure, Simplex):  # only at their lengths can its lines be feasible
+            lines = scaled[position]
+            cosines[position] = np.vecdot(unit_lines(lines), unit_lines(project(lines, mode)))
+    return scaled, cosines.prod(axis=0).min(axis=1)
 
 
 def random_point(
@@ -80,6 +87,10 @@ def project(factor: Array, mode: BoundMode) -> Array:
 def pinned_scale(lines: Array, mode: BoundMode) -> Array:
     """The lengths at which unit lines are nearest to feasible, by alternating projections."""
     scale = np.ones((*lines.shape[:2], 1))
+    if isinstance(mode.structure, Simplex):  # there they would crawl to this least-squares solution
+        sums = np.linalg.solve(damped(gram(lines)), lines.sum(axis=2, keepdims=True))
+        if (sums > 0).all():
+            return sums
     for _ in range(20):
         along = np.vecdot(lines, project(scale * lines, mode)).real[..., None]
         scale = np.where(along > 0, along, scale)

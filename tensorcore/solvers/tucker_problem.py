@@ -1,20 +1,14 @@
 """The objective of a Tucker model with weights or constraints."""
 
+import math
 from typing import Any, NamedTuple
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import (
-    Factors,
-    at_least,
-    conj,
-    dot,
-    gram,
-    per_member,
-    tiny,
-)
+from ..algebra.arrays import Factors, at_least, conj, dot, epsilon, gram, per_member, tiny
 from ..algebra.equations import NormalEquations, damped
 from ..algebra.stored import Stored
+from ..constraints.ball import norms
 from ..constraints.binding import CoreRule
 from ..constraints.rule import Rule
 from ..data.form import DataForm, TuckerFactors, each
@@ -24,6 +18,10 @@ from .tucker_point import join, split
 
 CORE_ITERATIONS = 24
 """Proximal gradient steps on a constrained core in each sweep. They never read the data."""
+TAME = 1000
+"""The ratio of the terms' squared norms to the data's beyond which their cancelling counts."""
+FAITHFUL = 1e-4
+"""The share of the loss that rounding a model's entries may change."""
 
 
 class TuckerProblem(NamedTuple):
@@ -39,7 +37,10 @@ class TuckerProblem(NamedTuple):
 
     def begin(self, point: Factors) -> tuple[Factors, Any, Array]:
         lines, memories = begin_all(self.rules, point[:-1])
-        return (*lines, self._feasible(point[-1])), memories, unknown_objective(point)
+        point = (*lines, self._feasible(point[-1]))
+        if self.exact:  # where terms cancel, even a first sweep may fail
+            return point, memories, self.loss(point) + self.penalty(point)
+        return point, memories, unknown_objective(point)
 
     def extrapolate(self, point: Factors, previous: Factors, momentum: Array) -> Factors:
         *lines, core = straight_ahead(point, previous, momentum)
@@ -58,7 +59,13 @@ class TuckerProblem(NamedTuple):
         projected = reduced.multiply(conj(factors[mode]), mode).arranged()
         values, loss = self._update_core(core.values, factors, projected)
         point = join(Stored(values, core.axes), factors)
-        loss = self.loss(point) if self.exact else loss
+        rounding = self._rounding(values, factors)
+        if self.exact:
+            loss = self.loss(point)
+            unfaithful = epsilon(values) * rounding > FAITHFUL * loss
+            loss = namespace(loss).where(unfaithful, math.inf, loss)
+        else:
+            loss = loss + rounding
         return point, tuple(memories), loss + self.penalty(point)
 
     def loss(self, point: Factors) -> Array:
@@ -73,6 +80,19 @@ class TuckerProblem(NamedTuple):
         lengths = each(lambda f: xp.abs(gram(f)), factors)
         sizes = xp.abs(core.values)
         return dot(sizes, _times(sizes, lengths))
+
+    def _rounding(self, core: Array, factors: TuckerFactors) -> Array:
+        """By how much cancelling terms may have lowered the fast loss. Zero for most models.
+
+        Columns escape a constraint on their shape by growing alike while the core grows without
+        bound. A sweep must not be accepted for the rounding errors that this brings.
+        """
+        sizes = core
+        for mode, lines in enumerate(factors):
+            if lines is not None:
+                along = (-1 if other == mode else 1 for other in range(len(factors)))
+                sizes = sizes * namespace(core).reshape(norms(lines), (lines.shape[0], *along))
+        return epsilon(core) / 2 * at_least(dot(sizes, sizes) - TAME * self.data.norm_squared, 0.0)
 
     def _update_core(self, core: Array, factors: TuckerFactors, rhs: Array) -> tuple[Array, Array]:
         """Head for the best core were all weights equal, as far as pays under the true ones."""
