@@ -9,11 +9,10 @@ from ..errors import check_choice, warn
 from ..hardware import Benchmark, Comparison, benchmark, compare
 from ..hardware.campaign import QUICK_SIZE, RANK, SIZE, TIMEOUT
 from ..hardware.tasks import TASKS
-from ..io.files import as_path, replacing
+from ..io.files import as_path
 from .fitting import check_target
-from .output import print_json
+from .output import FIGURE_SUFFIXES, print_json, save_figure
 
-_CHART_SUFFIXES = (".png", ".svg", ".pdf")
 _SELECTIONS = {
     "backend": "numpy, torch, jax or cupy (default: all installed)",
     "device": "cpu, cuda or cuda:N (default: all)",
@@ -78,7 +77,7 @@ def _check_outputs(arguments: Namespace) -> None:
     check_target("--chart", arguments.chart, arguments.compare or ())
     if arguments.chart is None:
         return
-    check_choice("the suffix of --chart", arguments.chart.suffix.lower(), _CHART_SUFFIXES)
+    check_choice("the suffix of --chart", arguments.chart.suffix.lower(), FIGURE_SUFFIXES)
     if arguments.output and arguments.output.resolve() == arguments.chart.resolve():
         raise ValueError("-o and --chart name the same file; choose two names")
     if find_spec("matplotlib") is None:
@@ -96,8 +95,7 @@ def _save_chart(results: Benchmark | Comparison, path: Path) -> None:
     from matplotlib import pyplot
 
     figure = results.plot()
-    with replacing(path) as stream:
-        figure.savefig(stream, format=path.suffix[1:].lower())
+    save_figure(figure, path)
     pyplot.close(figure)
 
 

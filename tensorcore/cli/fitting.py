@@ -48,11 +48,19 @@ def add_input_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def add_fit_arguments(parser: ArgumentParser) -> None:
+def add_nonnegative(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--nonnegative", action="store_true", default=None, help="allow no negative entries"
     )
+
+
+def add_solver_arguments(parser: ArgumentParser) -> None:
     add_options(parser, _FIT_OPTIONS)
+
+
+def add_fit_arguments(parser: ArgumentParser) -> None:
+    add_nonnegative(parser)
+    add_solver_arguments(parser)
     parser.add_argument(
         "-o",
         "--output",

@@ -9,7 +9,7 @@ from ..io.survey import plain_labels, survey
 from ..io.variable import format_shape
 from ..models import Model
 from .fitting import add_file_arguments
-from .output import print_json, print_table, summary
+from .output import print_json, print_table, printable, summary
 
 _MOST_SHOWN = 8
 
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
         print_json(found)
         return
     for name, facts in found["variables"].items():
-        print(_printable(name) + " (taken by default)" * (name == found["default"]))
+        print(printable(name) + " (taken by default)" * (name == found["default"]))
         print_table(_rows(facts))
 
 
@@ -61,15 +61,10 @@ def _mode_rows(labels: dict[str, Any], excluded: dict[str, list[int]]) -> dict[s
         if left_out := excluded.get(mode):
             named = [values[index] for index in left_out] if values else left_out
             text += f"; --included leaves out {len(named)}: {_abridged(named)}"
-        rows[f"mode {position}"] = _printable(text)
+        rows[f"mode {position}"] = printable(text)
     return rows
 
 
 def _abridged(values: list[Any]) -> str:
     shown = values if len(values) <= _MOST_SHOWN else [*values[:3], "...", values[-1]]
     return ", ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in shown)
-
-
-def _printable(text: str) -> str:
-    """A file's labels must not steer the terminal."""
-    return text if text.isprintable() else repr(text)

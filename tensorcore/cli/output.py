@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..io.files import replacing
 from ..io.variable import format_shape
 from ..models import Model, Report
+
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def deliver(model: Model, arguments: Namespace, heading: str, **facts: Any) -> None:
@@ -46,6 +49,16 @@ def print_table(rows: Mapping[str, str]) -> None:
     width = max(map(len, rows), default=0)
     for name, text in rows.items():
         print(f"  {name:{width}}  {text}")
+
+
+def printable(text: str) -> str:
+    """A file's labels must not steer the terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)
 
 
 def print_json(content: Mapping[str, Any]) -> None:

@@ -8,13 +8,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from . import backends, bench, cpd, demo, info, parafac2, tucker
+from . import backends, bench, cpd, demo, eem, info, parafac2, rank, report, tucker
 
 COMMANDS = {
     "demo": demo,
     "cpd": cpd,
     "tucker": tucker,
     "parafac2": parafac2,
+    "rank": rank,
+    "report": report,
+    "eem": eem,
     "info": info,
     "backends": backends,
     "bench": bench,

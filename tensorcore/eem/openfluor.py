@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import __version__
 from ..algebra.operands import on_host
+from ..io.exports import inert
 from ..io.files import FilePath, as_path, replacing
 from ..models import CP
 from .axes import as_wavelengths, find_mode
@@ -62,6 +63,5 @@ def to_openfluor(
 
 
 def _text(value: Any) -> str:
-    """On one line, and nothing that a spreadsheet would take for a formula."""
-    text = " ".join(str(value).split())
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", '"')) else text
+    """On one line, and without the quotes in which a spreadsheet would find a formula."""
+    return str(inert(" ".join(str(value).split()).replace('"', "'")))

@@ -31,14 +31,14 @@ def write_netcdf(dataset: xarray.Dataset, path: FilePath) -> None:
 
 
 def write_csv(rows: Iterable[Iterable[Any]], path: FilePath) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(inert, row) for row in rows)
     with replacing(as_path(path)) as stream:
         stream.write(text.getvalue().encode())
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     if isinstance(cell, int | float | complex):
         return cell
     text = str(cell)

@@ -16,43 +16,61 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 _PANELS_PER_ROW = 3
 _MOST_TICKS = 16
+_LONGEST_NAME = 18
 
 
-def new_figure(panels: int) -> tuple["Figure", list["Axes"]]:
-    """A pyplot figure, so that notebooks and `pyplot.show()` display it, and its panels."""
+def pyplot_figure() -> "Figure":
+    """One that notebooks and `pyplot.show()` display, as the `plot` methods return."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("plots need matplotlib; install it: pip install matplotlib") from error
-    rows = ceil(panels / _PANELS_PER_ROW)
+    return pyplot.figure()
+
+
+def new_figure(panels: int, figure: "Figure | None" = None) -> tuple["Figure", list["Axes"]]:
+    """`figure`, by default a new one of pyplot's, sized for its panels; and those."""
+    figure = figure or pyplot_figure()
+    per_row = _PANELS_PER_ROW + (panels > 12 and panels % _PANELS_PER_ROW > 0)
+    rows = ceil(panels / per_row)
     columns = ceil(panels / rows)
-    figure = pyplot.figure(figsize=(4 * columns + 1, 3.4 * rows), layout="constrained")
+    figure.set_size_inches(4 * columns + 1, 3.4 * rows)
+    figure.set_layout_engine("constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
 
 
-def label_axis(axes: "Axes", name: str, values: Array | None, size: int) -> Array:
-    """Label the horizontal axis with a mode; return where on it the mode's entries lie."""
+def label_axis(
+    axes: "Axes", name: str, values: Array | None, size: int, vertical: bool = False
+) -> Array:
+    """Label an axis with a mode; return where on it the mode's entries lie."""
     from matplotlib import dates, ticker
 
-    axes.set_xlabel(name, **LITERAL)
+    axis = axes.yaxis if vertical else axes.xaxis
+    axis.set_label_text(short(name, 40), **LITERAL)
     positions = np.arange(size)
     if values is None:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
         return positions
     values = np.asarray(values)
-    if not _is_scale(values):
+    if not is_scale(values):
         shown = positions[:: ceil(size / _MOST_TICKS)]
-        texts = [str(value) for value in values[shown]]
-        axes.set_xticks(shown, texts, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
+        slant = {} if vertical else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axis.set_ticks(shown, list(map(short, values[shown])), size="small", **slant, **LITERAL)
         return positions
     if values.dtype.kind == "M":
         locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
         formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
-        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
+        axis.set(major_locator=locator, major_formatter=formatter)
     return values
 
 
-def _is_scale(values: Array) -> bool:
+def short(label: Any, length: int = _LONGEST_NAME) -> str:
+    """A label on one line, without its middle if it is long."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(label))
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+
+
+def is_scale(values: Array) -> bool:
     """Whether the values are numbers or times in order, and not merely names."""
     return values.dtype.kind in "iufM" and bool(
         (values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all()
