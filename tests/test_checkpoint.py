@@ -87,7 +87,7 @@ def test_a_stopped_fit_goes_on_with_a_higher_limit_and_on_another_backend(path, 
     tc.cpd(NOISY, 3, max_iter=5, checkpoint=path, **SLOW)
     tc.cpd(NOISY, 3, max_iter=12, checkpoint=path, callback=lambda i: i.iteration == 8, **SLOW)
     seen = []
-    longer = tc.cpd(place(NOISY), 3, max_iter=12, checkpoint=path, callback=seen.append, **SLOW)
+    longer = tc.cpd(place.put(NOISY), 3, max_iter=12, checkpoint=path, callback=seen.append, **SLOW)
     assert [info.iteration for info in seen] == [9, 10, 11, 12]
     whole = tc.cpd(NOISY, 3, max_iter=12, **SLOW)
     np.testing.assert_allclose(longer.report.history, whole.report.history, rtol=1e-8)

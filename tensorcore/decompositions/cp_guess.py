@@ -1,5 +1,6 @@
 """A quick, usually optimal, unconstrained CP model of complete data, from a small core."""
 
+from collections.abc import Callable
 from math import inf, prod
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, epsilon, term_sizes
+from ..algebra.arrays import Factors, epsilon, gram, term_sizes, tiny
 from ..algebra.operands import on_host
 from ..algebra.subspace import widened
 from ..data.compressed import Compressed
@@ -16,7 +17,7 @@ from ..solvers import GaussNewton
 from ..solvers.algebraic import algebraic_start
 from ..solvers.algebraic.pencil import groupings, pencil_factors
 from ..solvers.assurance import is_clear_cut, noise_ceiling, weakest_components
-from ..solvers.compression import attainable
+from ..solvers.compression import UNSETTLED, attainable
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
@@ -27,11 +28,17 @@ from .cp_search import CPSearch
 PENCILS = 6
 """How many pencils are tried for the best one; each costs a small eigendecomposition."""
 
+Estimated = tuple[Factors | None, float]
+"""A point on the core, if one was found, and its loss."""
+Estimate = Callable[[CPSearch, Compressed], Estimated]
+
 
 class Guess(NamedTuple):
     ending: Ending
     """With factors of full length."""
     clear_cut: bool = False
+    slack: float = 0.0
+    """How much a sweep over the data may gain on it, and yet leave nothing for a second."""
 
 
 def guess_for(search: CPSearch, data: Dense) -> Guess | None:
@@ -45,11 +52,31 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
 
     Unless `counted`, `small` stands for something other than the caller's problem.
     """
-    job, core = search.job, small.core
     if search.options.init != "auto":
         return None
+    first = _refined(search, small, counted, _estimate)
+    in_doubt = first is None or not first.clear_cut
+    if in_doubt and search.options.starts is None and _has_a_gap(small.core, search.rank):
+        # The data have this rank, so it was the single pencil that fell short.
+        second = _refined(search, small, counted, _by_any_route)
+        if second and (first is None or second.ending.objective < first.ending.objective):
+            return second
+    return first
+
+
+def _has_a_gap(core: Dense, rank: int) -> bool:
+    """Whether, in two modes, `rank` directions stand far above the next."""
+    longer = [mode for mode, size in enumerate(core.shape) if size > rank]
+    spectra = [np.linalg.eigvalsh(gram(core.tensor.unfolding(mode)[0])) for mode in longer]
+    return sum(values[-rank] > 2 * abs(values[-rank - 1]) for values in spectra) >= 2
+
+
+def _refined(
+    search: CPSearch, small: Compressed, counted: bool, estimate: Estimate
+) -> Guess | None:
+    job, core = search.job, small.core
     with job.monitor.stage("algebraic start", core.template):
-        point, loss = _estimate(search, small)
+        point, loss = estimate(search, small)
     if point is None:
         return None
     [start] = job.new_starts(point)
@@ -68,7 +95,8 @@ def guess(search: CPSearch, small: Compressed, counted: bool) -> Guess | None:
         return Guess(ending) if counted else None
     leftover = abs(ending.objective - small.discarded) + noise_ceiling(small.discarded, small.shape)
     weakest = weakest_components(core, small.project_all(ending.point))[0]
-    return Guess(ending, ending.settled and is_clear_cut(weakest, leftover))
+    slack = UNSETTLED * ending.objective * weakest / max(leftover, tiny(core.template))
+    return Guess(ending, ending.settled and is_clear_cut(weakest, leftover), float(slack))
 
 
 def is_tame(small: Compressed, point: Factors) -> bool:
@@ -82,7 +110,7 @@ def _is_perfect(search: CPSearch, small: Compressed, point: Factors, loss: float
     return loss <= rounding and is_tame(small, point)
 
 
-def _estimate(search: CPSearch, small: Compressed) -> tuple[Factors | None, float]:
+def _estimate(search: CPSearch, small: Compressed) -> Estimated:
     """Data that fewer components explain exactly get only those, and the rest vanish."""
     rank, eps = search.rank, epsilon(search.data.template)
     if small.discarded <= 1e3 * eps * small.norm_squared:
@@ -104,7 +132,7 @@ def _multilinear_rank(small: Compressed, eps: float) -> int:
     return max(int(np.linalg.matrix_rank(matrix, rtol=16 * eps)) for matrix in unfoldings)
 
 
-def _algebraic(search: CPSearch, small: Compressed, rank: int) -> tuple[Factors | None, float]:
+def _algebraic(search: CPSearch, small: Compressed, rank: int) -> Estimated:
     core, rng = small.core, search.job.rng
     values = core.tensor.arranged()[0]
     if sum(size > 1 for size in core.shape) <= 2:
@@ -112,10 +140,19 @@ def _algebraic(search: CPSearch, small: Compressed, rank: int) -> tuple[Factors 
     elif usable := groupings(core.shape, rank):
         count = PENCILS if prod(core.shape) * rank < 1e6 else 1
         points = pencil_factors(values[None], rank, usable[0], count, rng)
-    elif found := algebraic_start(values, None, rank, rng):
-        points = tuple(factor[None] for factor in found)
     else:
-        return None, inf
+        return _by_any_route(search, small, rank)
+    return _best(core, points)
+
+
+def _by_any_route(search: CPSearch, small: Compressed, rank: int = 0) -> Estimated:
+    """Slower than a pencil, but more accurate, and not limited to low ranks."""
+    values = small.core.tensor.arranged()[0]
+    found = algebraic_start(values, None, rank or search.rank, search.job.rng)
+    return _best(small.core, tuple(factor[None] for factor in found)) if found else (None, inf)
+
+
+def _best(core: Dense, points: Factors) -> Estimated:
     losses = np.fmin(core.cp_loss(points), inf)
     best = int(losses.argmin())
     if losses[best] == inf:

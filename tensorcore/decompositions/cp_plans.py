@@ -5,7 +5,6 @@ follow, on a stand-in for the data where there is a cheap one. All plans end on 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from math import prod
 
 from ..algebra.arrays import Factors
@@ -52,7 +51,7 @@ def _complete(search: CPSearch, data: Dense) -> list[Ending]:
     first = guess(search, small, counted=True)
     if first is not None and _suffices(search, first):
         if first.clear_cut and not search.chosen:
-            return search.job.confirm(ALS(), first.ending)
+            return search.job.confirm(ALS(), first.ending, first.slack)
         return search.finish([first.ending], search.newton_if_cheap(GaussNewton(1e-3)))
     if first is None or not first.clear_cut:
         # What the weakest components will fit may lie outside the first compression.
@@ -87,14 +86,18 @@ def _constrained(search: CPSearch, data: Dense, problem: CPProblem) -> list[Endi
     first = None if free is None else _aligned(search, free)
     starts = [] if first is None else [first.ending]
     if small is not None and first is not None and first.clear_cut and _suffices(search, first):
-        worthwhile = prod(data.shape) > 4 * SMALL
-        return search.finish(_through(search, small, problem, starts, 1) if worthwhile else starts)
+        if prod(data.shape) <= 4 * SMALL or search.chosen:
+            return search.finish(starts)
+        [start] = search.job.search(
+            "als through the core", ALS(), _stand_in(small, problem), starts, HIDDEN, finest=0
+        )
+        return search.job.confirm(ALS(), start) if start.converged else search.finish([start])
     large = prod(data.shape) > SMALL // 4
     small = search.compressed(data, 2 * search.rank + 4) if large else None
     if small is None:
         return _on_the_data(search, problem, starts)
     wanted = max(search.affordable_starts(small), FEWEST_STARTS)
-    return search.polish(_through(search, small, problem, starts, wanted))
+    return search.polish(_explore(search, _stand_in(small, problem), HIDDEN, starts, wanted))
 
 
 def _suffices(search: CPSearch, first: Guess) -> bool:
@@ -121,13 +124,10 @@ def _aligned(search: CPSearch, free: Guess) -> Guess:
     return Guess(Ending(free.ending.start, point), free.clear_cut and nearness[0] > NEARLY_FEASIBLE)
 
 
-def _through(
-    search: CPSearch, small: Compressed, problem: CPProblem, guesses: Sequence[Ending], wanted: int
-) -> list[Ending]:
-    """Explore with factors of full length, whose products pass through the core."""
-    stand_in = on_host(problem._replace(data=small, exact=False))
-    run = search.explore if wanted == 1 else partial(_explore, search)
-    return run(stand_in, HIDDEN, guesses, wanted)
+def _stand_in(small: Compressed, problem: CPProblem) -> CPProblem:
+    """The problem with factors of full length, whose products pass through the core."""
+    stand_in: CPProblem = on_host(problem._replace(data=small, exact=False))
+    return stand_in
 
 
 def _on_the_data(

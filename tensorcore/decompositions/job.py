@@ -144,14 +144,15 @@ class Job(Generic[M]):
         self._reached.update((ending.start, ending.objective) for ending in endings)
         return endings
 
-    def confirm(self, solver: Solver, start: Ending) -> list[Ending]:
+    def confirm(self, solver: Solver, start: Ending, slack: float = 0.0) -> list[Ending]:
         """As `finish`, from the clear-cut optimum of a compressed copy of the data.
 
         All that such a start lacks lies outside the copy's subspaces, where the modes do not
-        interact. One sweep removes nearly all of it, and if that was little, no second is needed.
+        interact. One sweep removes nearly all of it, and if that was little, or no more than
+        `slack`, no second is needed.
         """
-        slack = min(1e3 * self._tolerances[0], 1e-4) * start.objective
-        trusted = self.options.tol is None and slack > self.resolution
+        slack = max(slack, min(1e3 * self._tolerances[0], 1e-4) * start.objective)
+        trusted = self.options.tol is None and min(slack, start.objective) > self.resolution
         return self.finish(solver, [start], 1, start.objective - slack if trusted else math.inf)
 
     def shortlist(self, endings: Sequence[Ending]) -> list[Ending]:

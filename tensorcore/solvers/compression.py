@@ -8,19 +8,26 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import conj, is_complex, matmul
+from ..algebra.arrays import conj, gram, is_complex, matmul
 from ..algebra.dimension_tree import projections
 from ..algebra.operands import on_host, placed_like
 from ..algebra.stored import Stored
 from ..algebra.subspace import exact_lines, power_step
 from ..data.compressed import Compressed
 from ..data.dense import Dense
+from .assurance import noise_ceiling
 from .starts import normal
 
 SMALL = 2**17
 """Entries up to which a tensor is worked on faster by the host than by any other backend."""
 SKETCH_RATIO = 24
 """How many fibres a sketch adds up into one."""
+UNSETTLED = 1e-5
+"""How much of the objective a sweep's change in one mode may put at stake in the others.
+
+The stake is the change, relative to the weakest component, times the strongest structure in the
+residual. What a further sweep would gain is typically a hundredth of it.
+"""
 
 
 def attainable(shape: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
@@ -30,27 +37,47 @@ def attainable(shape: Sequence[int], ranks: Sequence[int]) -> tuple[int, ...]:
 
 
 def compress(
-    data: Dense, ranks: Sequence[int], rng: np.random.Generator, refresh: bool = True
+    data: Dense, ranks: Sequence[int], rng: np.random.Generator, components: int | None = None
 ) -> Compressed:
     """A core of shape `ranks` and its bases, on the host in double precision.
 
-    Modes are truncated in turn, the early ones from a sketch. With `refresh`, those are then
-    estimated again from the data projected on the others, which removes most of the noise.
+    Modes are truncated in turn, the early ones from a sketch. Those are then estimated again from
+    the data projected on the others, which removes most of the noise. For a CP model with so many
+    `components`, that pass is saved where the model's last sweep can do its work.
     """
     bases: list[Array | None] = [None] * len(ranks)
-    sketched = []
-    tensor = whole = nearby(data.tensor)
+    ratios: dict[int, float] = {}
+    tensor = whole = halfway = nearby(data.tensor)
     modes = truncation_order(tensor, ranks)
     for mode in modes:
         mixing = _mixing(tensor, mode, ranks[mode], rng) if mode != modes[-1] else None
-        sketched += [mode] * (mixing is not None)
+        if mixing is not None:
+            ratios[mode] = mixing.shape[1] / mixing.shape[0]
         start = _start(tensor, mode, ranks[mode], rng)
         bases[mode], tensor = call_on(tensor, _truncate, mode, ranks[mode], mixing, start)
         tensor = nearby(tensor)
-    if refresh and sketched:
-        bases, tensor = call_on(whole, _refresh, bases, tuple(sketched))
+        halfway = tensor if mode == modes[0] else halfway
+    if components and modes[0:1] == [0] and _is_sharp(data, tensor, components, ratios.get(0, 0)):
+        ratios.pop(0, None)
+        if ratios:
+            others, tensor = call_on(halfway, _refresh, [None, *bases[1:]], tuple(ratios))
+            bases[1:] = others[1:]
+    elif ratios:
+        del halfway  # as large as what the next product makes
+        bases, tensor = call_on(whole, _refresh, bases, tuple(ratios))
     core = Stored.of(on_host(tensor).arranged()[0])
     return Compressed(Dense.of(core), on_host(tuple(bases)), data.norm_squared)
+
+
+def _is_sharp(data: Dense, core: Stored, components: int, ratio: float) -> bool:
+    """Whether a sketch of mode 0 missed so little that a sweep, which starts there, makes it up."""
+    if not ratio or core.shape[0] < components:
+        return False
+    energies = np.linalg.eigvalsh(gram(on_host(core).unfolding(0)[0]))
+    discarded = abs(data.norm_squared - energies.sum())
+    missed = ratio * data.shape[0] * components / prod(data.shape) * discarded
+    unsettled = missed * noise_ceiling(1.0, data.shape)
+    return bool(unsettled < UNSETTLED * energies[-components])
 
 
 def nearby(tensor: Stored) -> Stored:
