@@ -10,12 +10,33 @@ from ..constraints.binding import BoundMode
 from ..data.source import Prepared
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
+from .coordinate_job import narrow
 from .cp_search import CPSearch
 from .forms import PLANS
 from .job import Job
+from .options import Options
 
 ENOUGH = 1e-5, 1e-4
 """The tolerance of such a fit, and what it eases to."""
+
+
+class _InnerJob(Job[Any]):
+    def build(self, endings: Sequence[Ending]) -> Any:
+        """With any rows that the plan has left out."""
+        return self._build(endings)
+
+
+def _points(endings: Sequence[Ending]) -> list[Factors]:
+    return [on_host(ending.point) for ending in endings]
+
+
+def without_empty_slices(
+    form: Any, modes: Sequence[BoundMode], options: Options, build: Callable[..., Any]
+) -> tuple[Any, Callable[..., Any]]:
+    """Coordinate data less the rows that must come out as zero, and a `build` that adds them."""
+    quiet = options._replace(checkpoint=None, progress=False)
+    job = _InnerJob("cpd", Prepared(form), CPProblem.free(form), quiet, build, ENOUGH)
+    return narrow(job, dict(enumerate(modes))), job.build
 
 
 def least_squares_points(
@@ -33,13 +54,13 @@ def least_squares_points(
     )
 
     def fit() -> tuple[Factors, ...]:
-        job: Job[Any] = Job(purpose, Prepared(problem.data), problem, options, tuple, ENOUGH)
+        job = _InnerJob(purpose, Prepared(problem.data), problem, options, _points, ENOUGH)
         try:
             found = (plan or plans.cp)(plans.search(job, search.rank, modes, None), problem)
         finally:
             job.monitor.close()
         stages = job.monitor.stages
         outer.monitor.stages += [replace(each, name=f"{purpose}: {each.name}") for each in stages]
-        return tuple(on_host(ending.point) for ending in job.shortlist(found))
+        return tuple(job.build(job.shortlist(found)))
 
     return list(outer.remembered(purpose, fit))

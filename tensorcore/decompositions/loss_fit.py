@@ -1,6 +1,6 @@
 """`cpd` under another loss than least squares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -9,19 +9,19 @@ import numpy as np
 
 from tensorcore_backends import Backend
 
-from ..algebra.arrays import product
-from ..algebra.operands import on_host
 from ..constraints import Constraint
 from ..data.excerpts import Probe, check_explicit
 from ..data.form import Uneven
 from ..data.intake import prepare
 from ..data.scored import Scored, sums_of
 from ..data.source import Source
+from ..data.sparse import Sparse
 from ..errors import DegeneracyWarning, warn
 from ..losses import Bernoulli
 from ..models import CP
 from ..solvers import ALS, LBFGS, Stochastic
 from ..solvers.loss_problem import LossProblem, Reweighted
+from .cp_inner import without_empty_slices
 from .cp_result import build_cps, point_of
 from .cp_setup import Method, default_tolerances, prepare_and_pose
 from .degeneracy import warn_if_runaway
@@ -29,8 +29,6 @@ from .loss_plans import plan
 from .loss_search import LossSearch
 from .loss_setup import LossJob, fitted_to, kept_nonnegative, typical_loss
 from .options import Options
-
-RUNAWAY_LOG_ODDS = 1e4
 
 
 def fit_under(
@@ -57,11 +55,14 @@ def fit_under(
     constraints = kept_nonnegative(per_mode) if loss.positive else per_mode
     prepared, squares, modes = prepare_and_pose(source, place, constraints, rank, prepared)
     form = prepared.form
+    build: Callable[..., Any] = partial(build_cps, source, modes, prepared.unit)
+    if isinstance(form, Sparse) and loss.linear_at_zero and not isinstance(options.init, CP):
+        form, build = without_empty_slices(form, modes, options, build)
+        prepared = prepared._replace(form=form)
     probe = Probe.of(form, np.random.default_rng(0))
     data = Scored(sums_of(form, loss), form.shape, form.template, typical_loss(form, loss, probe))
     repeats = 3 if prod(form.template.shape) > 100 * sum(form.shape) * rank else 1
     problem = LossProblem(data, loss, squares.rules, squares.balancer, squares.descends, repeats)
-    build = partial(build_cps, source, modes, prepared.unit)
     job = LossJob(prepared, problem, options, build, default_tolerances(source.dtype))
     extrapolate = method.extrapolate if isinstance(method, ALS) else True
     solver = method if isinstance(method, LBFGS) else Reweighted(extrapolate)
@@ -71,18 +72,10 @@ def fit_under(
     model = job.conclude(partial(plan, search, sampling, init))
     if isinstance(form, Uneven) and loss.aims_at_x:
         warn_if_runaway(job.form, point_of(model, modes, prepared.unit))
-    if isinstance(loss, Bernoulli):
-        _warn_if_certain(model)
-    return model
-
-
-def _warn_if_certain(model: CP) -> None:
-    """Where some zeros and ones can be told apart for sure, the likelihood has no maximum."""
-    weights, factors = on_host((model.weights, model.factors))
-    peaks = weights * product([np.abs(factor).max(axis=0) for factor in factors])
-    if peaks.max() > RUNAWAY_LOG_ODDS:
+    if isinstance(loss, Bernoulli) and search.runs_away(point_of(model, modes, prepared.unit)):
         warn(
-            f"the log-odds of component {peaks.argmax()} grow without bound, since it predicts "
-            "some entries with certainty; lower the rank, or add a Ridge penalty",
+            "the log-odds grow without bound, since a component predicts some entries with "
+            "certainty; lower the rank, or add a Ridge penalty",
             DegeneracyWarning,
         )
+    return model

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from math import prod
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import Factors, dtype_name
+from ..algebra.arrays import Factors, dtype_name, product
 from ..algebra.operands import on_host, placed_like
 from ..constraints import Nonnegative
 from ..constraints.binding import BoundMode
 from ..data.dense import Dense
 from ..data.excerpts import Probe, mapped
+from ..data.form import Uneven
 from ..data.scored import Scored, sums_of
 from ..data.source import Prepared
 from ..data.sparse import Sparse
@@ -22,21 +24,23 @@ from ..data.weighted import Weighted
 from ..losses import Bernoulli
 from ..solvers import Stochastic
 from ..solvers.alignment import align, random_point, share_scale
+from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL
 from ..solvers.cp_problem import CPProblem
 from ..solvers.loss_problem import LossProblem, total_loss
-from ..solvers.outcome import Ending
+from ..solvers.outcome import Ending, ranked
 from ..solvers.own_loss import OwnLoss
 from ..solvers.starts import balance
 from ..solvers.step import Solver
 from . import cp_sampling
 from .cp_inner import least_squares_points
-from .cp_search import CPSearch
+from .cp_search import HAIR, CPSearch
 from .cp_setup import pose
 from .loss_setup import LossJob
 
 LIFT = 0.02
 """The share of its column's mean that each entry of a positive start has at least."""
+RUNAWAY_LOG_ODDS = 1e4
 TYPICAL_SWEEPS = 20
 SEARCH_FLOPS = 3.5e10
 SEARCH_SWEEPS = 30
@@ -125,6 +129,21 @@ class LossSearch(CPSearch):
             return point
         scaled = ((point[0] * 4.0**-power, *point[1:]) for power in range(8))
         return share_scale(balance(min(scaled, key=partial(self.loss_at, data))), self.modes)
+
+    def runs_away(self, point: Factors) -> bool:
+        """Whether a component grows where that costs nothing: to certainty, or in the holes."""
+        if isinstance(self.loss, Bernoulli):
+            peaks = product([np.abs(factor).max(axis=2) for factor in point])
+            return bool(peaks.max() > RUNAWAY_LOG_ODDS)
+        form: Any = self.job.form
+        in_doubt = isinstance(form, Uneven) and self.loss.aims_at_x
+        return in_doubt and bool(hidden_components(form, point, share=0.1).any())
+
+    def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
+        ordered = ranked(endings)
+        close = [each for each in ordered if each.objective <= HAIR * ordered[0].objective]
+        runaways = len(list(takewhile(lambda each: self.runs_away(each.point), close)))
+        return ordered if runaways == len(close) else ordered[runaways:]
 
     def usual_range(self) -> tuple[float, float]:
         """Bounds that hold zero and most of the data, whatever their outliers."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorcore_backends import backend_of
 
-from ..algebra.arrays import tiny
 from ..algebra.operands import on_host, placed_like
 from ..constraints import Constraint, Fixed, Nonnegative
 from ..constraints.base import Structure
@@ -104,13 +103,14 @@ def kept_nonnegative(per_mode: Sequence[Sequence[Constraint]]) -> list[Sequence[
 
 
 def typical_loss(form: Any, loss: Loss, probe: Probe) -> float:
-    """About the sum of |x·∂loss/∂m| at a poor model: what rounding errors are relative to."""
+    """About the sum of |m·∂loss/∂m| at a poor model: what rounding errors are relative to."""
     entries = math.prod(form.shape) * (probe.density or 1.0)
     if isinstance(loss, Huber):
         return entries * probe.size * min(loss.delta or math.inf, probe.size)
-    x = placed_like(np.full((1, 1), probe.size), form.template)
-    slope = float(on_host(abs(loss.gradient(x, 2 * x) * x))[0, 0])
-    return entries * slope + tiny(x) if slope < 1e30 * probe.size else entries
+    size = probe.size if loss.aims_at_x else min(probe.size, 1.0)
+    x, m = placed_like((np.full((1, 1), probe.size), np.full((1, 1), 2 * size)), form.template)
+    slope = size * abs(float(on_host(loss.gradient(x, m))[0, 0]))
+    return entries * slope if 0 < slope < math.inf else entries
 
 
 class _SignedMonitor(Monitor):
