@@ -9,7 +9,7 @@ from support import draw, host, planted, similarity, true_error, with_noise
 
 import tensorcore as tc
 from tensorcore.data import coordinate_intake
-from tensorcore.decompositions import coordinate_tucker
+from tensorcore.decompositions import coordinate_mlsvd
 
 SHAPE = (14, 12, 10)
 
@@ -149,7 +149,7 @@ def test_mlsvd_equals_dense(request_):
 
 @pytest.mark.parametrize("request_", [{"ranks": 4}, {"max_error": 0.12}], ids=str)
 def test_a_large_mlsvd_works_on_the_entries(request_, monkeypatch):
-    monkeypatch.setattr(coordinate_tucker, "SMALL_CORE", 10)
+    monkeypatch.setattr(coordinate_mlsvd, "SMALL_CORE", 10)
     dense = example(tc.SparseTensor, "complex128", (90, 70, 8), 4)
     model = tc.mlsvd(listed(tc.SparseTensor, dense), **request_)
     assert model.ranks == (4, 4, 4)
@@ -180,7 +180,7 @@ def test_a_shape_whose_size_overflows():
     assert tc.mlsvd(tensor, 2).report.relative_error < 1e-6
     assert tc.tucker(tensor, 2).report.relative_error < 1e-6
     for refused in (tensor.to_dense, lambda: tc.mlsvd(tensor), lambda: tc.cpd(tensor, 10_000)):
-        with pytest.raises(ValueError, match="over|at most"):
+        with pytest.raises(ValueError, match=r"over|at most"):
             refused()
 
 

@@ -4,11 +4,13 @@ Left to itself, numba runs a loop over the rank through memory, with a trip coun
 The width of a vector comes from the type of an argument, `like`: a tuple of so many zeros.
 """
 
+# mypy: disable-error-code="misc, untyped-decorator"
+
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model

@@ -118,10 +118,8 @@ class TorchBackend(Backend):
         return total.index_add(0, rows, terms)
 
     def is_on_host(self, array: Array) -> bool:
-        if (
-            self.is_traced(array)
-            or torch.autograd.forward_ad.unpack_dual(array).tangent is not None
-        ):
+        forward: Any = torch.autograd.forward_ad
+        if self.is_traced(array) or forward.unpack_dual(array).tangent is not None:
             return False
         try:
             array.numpy()

@@ -10,8 +10,7 @@ from tensorcore_backends import Array
 from ..algebra.entries import Entries
 from ..algebra.operands import on_host
 from ..algebra.pattern import Pattern
-from .incomplete import Incomplete
-from .sparse import Sparse
+from .leftover import Listed
 
 
 class Occupied(NamedTuple):
@@ -31,7 +30,7 @@ class Occupied(NamedTuple):
                 rows[mode] = np.flatnonzero(used)
         return cls(rows, entries.shape)
 
-    def narrow(self, data: Sparse | Incomplete) -> Sparse | Incomplete:
+    def narrow(self, data: Listed) -> Listed:
         if not self.rows:
             return data
         indices, shape = list(on_host(data.entries.indices)), list(self.shape)

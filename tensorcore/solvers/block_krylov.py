@@ -1,6 +1,7 @@
 """The leading eigenvectors of a Hermitian operator, on the host."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,18 +18,25 @@ DIRECT = 64
 """Up to so many rows the operator is written out."""
 
 
+class Effort(NamedTuple):
+    tol: float
+    """Rounds end once one raises the sum of the eigenvalues by less than this share."""
+    rounds: int
+
+
+ROUGH, PRECISE = Effort(1e-3, 4), Effort(1e-10, 30)
+
+
 def leading_eigenlines(
     apply: Callable[[Array], Array],
     shape: tuple[int, int],
     complex_: bool,
     rng: np.random.Generator,
-    tol: float,
-    most_rounds: int,
+    effort: Effort,
 ) -> tuple[Array, Array]:
     """Orthonormal lines of the given shape, and their eigenvalues, descending.
 
-    Rounds end once they raise the sum of those by less than the share `tol`. Whole blocks find a
-    repeated eigenvalue, which sparse data often have, as often as it occurs.
+    Whole blocks find a repeated eigenvalue, which sparse data often have, as often as it occurs.
     """
     (count, rows), width = shape, shape[0] + OVERSAMPLING
     if rows <= max(DIRECT, 2 * DEPTH * width):
@@ -37,14 +45,14 @@ def leading_eigenlines(
     space = orthonormal(apply(normal(rng, (width, rows), complex_)))
     images = apply(space)
     captured = _ritz(space, images, count)[1].sum()
-    for _ in range(most_rounds):
+    for _ in range(effort.rounds):
         for _ in range(DEPTH - 1):
             fresh = _beyond(space, images[-width:], rng)
             space, images = np.vstack([space, fresh]), np.vstack([images, apply(fresh)])
         mixing, values = _ritz(space, images, width)
         space, images = mixing @ space, mixing @ images
         before, captured = captured, values[:count].sum()
-        if captured - before <= tol * abs(captured):
+        if captured - before <= effort.tol * abs(captured):
             break
     return space[:count], values[:count]
 

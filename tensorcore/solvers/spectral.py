@@ -17,10 +17,7 @@ from ..data.dense import Dense
 from ..data.incomplete import Incomplete
 from ..data.sparse import Sparse
 from ..data.unfolded import ModeGram
-from .block_krylov import leading_eigenlines
-
-ROUGH = 1e-3, 4
-"""For a start: the tolerance, and the most rounds."""
+from .block_krylov import ROUGH, leading_eigenlines
 
 
 def sketched(
@@ -48,7 +45,7 @@ def _subspaces(
 
     def basis(mode: int, shape: tuple[int, int]) -> Array:
         gram = ModeGram.of(*listed, mode, hollow=sampled)
-        return leading_eigenlines(gram.apply, shape, complex_, rng, *ROUGH)[0][None]
+        return leading_eigenlines(gram.apply, shape, complex_, rng, ROUGH)[0][None]
 
     shapes = enumerate(zip(ranks, entries.shape, strict=True))
     return [basis(mode, shape) if shape[0] < shape[1] else None for mode, shape in shapes]
