@@ -23,7 +23,7 @@ HANDICAP = 10
 
 def cp_apr(tensor, rank, algorithm, seconds):
     """The model and the time, or None where pyttb fails. It stops only between its sweeps."""
-    np.random.seed(0)  # noqa: NPY002 (pyttb draws its start from the global generator)
+    np.random.seed(0)
     started = time.perf_counter()
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
@@ -59,7 +59,7 @@ def poisson(ranks=(3, 5, 10)):
                 rows.append([f"{form}, rank {rank}", ours, own, *peer])
     header = ["case", "tensorcore", "loss", "best of `cp_apr`", "time", "loss", "we pass it after"]
     caption = (
-        f"The whole default fit, against each of pyttb's algorithms given {HANDICAP} times as long. "
+        f"The whole default fit against pyttb's algorithms, each given {HANDICAP} times as long. "
         "The loss is the negative log-likelihood less that of a perfect fit."
     )
     return table("Poisson on the taxi counts", header, rows, caption)

@@ -64,8 +64,8 @@ def cpd_batch(
         first = checked.init if isinstance(checked.init, CP) else checked.init[0]
         check_init(single, first, first.rank, rank)
     with computing(source, backend, device, precision) as place:
-        separate = loss is not None or isinstance(solver, Algebraic | Stochastic)
-        if not separate and (prepared := _together(source, *place, checked.callback is not None)):
+        prepared = None if loss else _together(source, *place, checked.callback is not None)
+        if prepared is not None and not isinstance(solver, Algebraic | Stochastic):
             problem, modes = pose(prepared, per_mode, rank, source.dtype)
             if not lacks_a_scale(modes):
                 build = partial(build_cps, single, modes, prepared.unit)
@@ -79,7 +79,11 @@ def cpd_batch(
                 warn_if_degenerate(models)
                 return models
     where = {"backend": backend, "device": device, "precision": precision}
-    how = {"constraints": dict(enumerate(per_mode)), "loss": loss or "squared", "method": method}
+    how: dict[str, Any] = {
+        "constraints": dict(enumerate(per_mode)),
+        "loss": loss or "squared",
+        "method": method,
+    }
     fit = partial(cpd, rank=rank, **how, **where)
     return _one_by_one(CPBatch, fit, source, single, options)
 

@@ -1,4 +1,4 @@
-"""Randomized block sampling: most of a fit on random blocks, and its last sweeps on all the data."""
+"""Randomized block sampling: most of a fit on random blocks, its last sweeps on all the data."""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
@@ -81,9 +81,10 @@ class Sampler:
 
 
 def density_of(form: Any) -> float:
+    size: int = prod(form.shape)
     if isinstance(form, Sparse):
-        return form.entries.count / prod(form.shape)
-    return form.observations / prod(form.shape) if isinstance(form, Uneven) else 1.0
+        return form.entries.count / size
+    return form.observations / size if isinstance(form, Uneven) else 1.0
 
 
 def plan(
@@ -96,10 +97,14 @@ def plan(
         if given is not None:
             return search.finish_from_scratch(job.new_starts(given))
         return PLANS[type(form)].cp(search, problem)
-    first = problem._replace(data=sampler.sample(sampler.sizes[0]))
+
+    def on(blocks: Any) -> CPProblem:
+        return problem._replace(data=blocks)
+
+    first = on(sampler.sample(sampler.sizes[0]))
     guesses = job.new_starts(given) if given else list(_from_corner(sampler, first))
     endings = explore_sample(search, first, guesses, 1 if given else 4)
-    best = sampler.grow(ranked(endings)[0], lambda data, at: (problem._replace(data=data), at))
+    best = sampler.grow(ranked(endings)[0], lambda blocks, start: (on(blocks), start))
     sampler.ease_tolerance()
     return search.finish([best])
 

@@ -7,6 +7,7 @@ searched on random blocks.
 from collections.abc import Sequence
 from functools import partial
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def _on_blocks(search: LossSearch, blocks: Sampled, start: Ending) -> tuple[Loss
 
 
 def _finish_alone(search: LossSearch, best: Ending, endings: Sequence[Ending]) -> list[Ending]:
-    """Under a robust loss, a poorer start with a spare component could win by fitting an outlier."""
+    """Under a robust loss, a poorer start could win by fitting an outlier."""
     if loss_robust.has_threshold(search):
         loss_robust.settle(search, best)
         loss_robust.announce(search)
@@ -80,7 +81,7 @@ def _finish_alone(search: LossSearch, best: Ending, endings: Sequence[Ending]) -
 
 
 def _explore(
-    search: LossSearch, problem: LossProblem, guesses: Sequence[Ending], suffice: bool
+    search: LossSearch, problem: Any, guesses: Sequence[Ending], suffice: bool
 ) -> list[Ending]:
     job, options, view = search.job, search.options, HIDDEN if search.loss.robust else View()
     if options.starts == 1 or (

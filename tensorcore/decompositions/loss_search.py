@@ -122,7 +122,7 @@ class LossSearch(CPSearch):
         return tuple(map(_lifted, point)) if self.loss.positive else point
 
     def suited(self, point: Factors, data: Scored) -> Factors:
-        """As `lifted`. A caller's loss may need another scale than the data's, so some are tried."""
+        """As `lifted`. A caller's loss may need another scale than the data's: some are tried."""
         point = self.lifted(on_host(point))
         own = isinstance(self.loss, OwnLoss)
         if not own or (self.loss.aims_at_x and self.loss_at(data, point) < np.inf):

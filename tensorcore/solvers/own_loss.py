@@ -94,7 +94,7 @@ class OwnLoss(Loss):
         backend = backend_of(arrays[-1])
         if self.positive and len(arrays) == 2:  # 0·log(m) and 0/m have limits where m vanishes
             arrays = arrays[0], arrays[1] + tiny(arrays[1]) ** 0.5
-        arguments = self.given, name, *backend.xp.broadcast_arrays(*arrays)
+        arguments: tuple[Any, ...] = self.given, name, *backend.xp.broadcast_arrays(*arrays)
         if self.on_host:
             return backend.call_on_host(_evaluate, arrays[-1], *arguments)
         return _evaluate(*arguments)
