@@ -41,6 +41,12 @@ def test_two_workers_give_the_fit_in_memory(client, fit, array, weights):
     assert true_error(reference.full(), model) < 1e-3
 
 
+def test_a_worker_adds_up_its_groups_of_blocks(client, monkeypatch):
+    monkeypatch.setattr("tensorcore.data.cluster.GROUP_BYTES", X.nbytes // 8)
+    model = tc.mlsvd(da.from_array(X, (8, 20, 36)), 3, method="svd")
+    assert model.report.relative_error == pytest.approx(tc.tucker(X, 3).report.relative_error)
+
+
 def test_traffic_follows_the_factors_and_not_the_volume(client):
     small, large = (bytes_per_sweep(client, side, rank=4, sweeps=3) for side in (40, 160))
     assert large < 4 * small  # for 64 times the volume

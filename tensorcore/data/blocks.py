@@ -4,6 +4,7 @@ import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -113,23 +114,24 @@ class Blocks(ABC):
 
 
 class LocalBlocks(Blocks):
-    """Blocks that this process reads one after the other, each while it works on the last."""
+    """Blocks that this process reads in turn; where there is room, while it works on the last."""
 
     def __init__(self, values: Reader, weights: Reader | None, budget: Budget) -> None:
         super().__init__()
         self._values, self._weights, self._budget = values, weights, budget
 
     def add_up(self, task: Task) -> list[Term]:
-        wanted = self._boxes(task.entries)
-        if task.entries < WORTH_A_THREAD or self._values.resident:
+        most = max(task.entries, task.entries * self._budget.block // self._budget.tile)
+        size = prod(extent(next(self._boxes(task.entries, most))))
+        wanted = self._boxes(task.entries, most)
+        if self._values.resident or not WORTH_A_THREAD <= size <= max(most // 4, task.entries):
             return task.add_up(map(self._read, wanted))
         with ThreadPoolExecutor(1) as thread:
             return task.add_up(self._read_ahead(wanted, thread))
 
-    def _boxes(self, entries: int) -> Iterator[Box]:
-        """Whole chunks, unless a single one is too large."""
+    def _boxes(self, entries: int, most: int) -> Iterator[Box]:
+        """Whole chunks, unless a single one has more than `most` entries."""
         values = self._values
-        most = max(entries, entries * self._budget.block // self._budget.tile)
         for box in boxes(values.shape, values.axes, entries, values.edges):
             yield from (within(box, piece) for piece in boxes(extent(box), values.axes, most))
 

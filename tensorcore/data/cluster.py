@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from functools import partial
+from importlib import import_module
 from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
@@ -21,9 +22,8 @@ def client_of(array: Any) -> Any:
     distributed = sys.modules.get("distributed")
     if distributed is None or not is_dask(array):
         return None
-    from dask.base import get_scheduler
-
-    owner = getattr(get_scheduler(collections=[array]), "__self__", None)
+    scheduler = import_module("dask.base").get_scheduler(collections=[array])
+    owner = getattr(scheduler, "__self__", None)
     if isinstance(owner, distributed.Client):
         return owner
     return next((future.client for future in distributed.futures_of(array)), None)
@@ -39,12 +39,10 @@ class ClusterBlocks(Blocks):
     remote = True
 
     def __init__(self, client: Any, values: Reader, weights: Reader | None) -> None:
-        from distributed import futures_of
-
         super().__init__()
         array = values.array
         held = client.persist(array if weights is None else _paired(array, weights))
-        futures = {future.key: future for future in futures_of(held)}
+        futures = {future.key: future for future in client.futures_of(held)}
         cuts = (
             [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
             for sizes in array.chunks
@@ -69,10 +67,8 @@ class ClusterBlocks(Blocks):
 
     def _locate(self) -> None:
         """Group the blocks by worker, so that each of its threads has work."""
-        from distributed import wait
-
         futures = [future for _, future in self._blocks]
-        wait(futures)
+        import_module("distributed").wait(futures)
         self._threads, holders = self._client.nthreads(), self._client.who_has(futures)
         owned: dict[str | None, list[tuple[Box, Any]]] = defaultdict(list)
         for box, future in self._blocks:
@@ -110,13 +106,12 @@ def _block(ends: list[list[int]], content: Any) -> Block:
 
 def _paired(values: Any, weights: Reader) -> Any:
     """An array whose blocks are tuples, so that weights lie on the worker of their values."""
-    import dask.array
-
+    da = import_module("dask.array")
     lazy = weights.array if is_dask(weights.array) else weights.read(_everything(weights.shape))
-    padded = dask.array.asarray(lazy)[(None,) * (values.ndim - len(weights.shape))]
+    padded = da.asarray(lazy)[(None,) * (values.ndim - len(weights.shape))]
     pairs = zip(values.chunks, padded.shape, strict=True)
     matching = padded.rechunk(tuple(sizes if size > 1 else 1 for sizes, size in pairs))
-    return dask.array.map_blocks(_pair, values, matching, meta=values._meta, chunks=values.chunks)
+    return da.map_blocks(_pair, values, matching, meta=values._meta, chunks=values.chunks)
 
 
 def _everything(shape: tuple[int, ...]) -> Box:

@@ -69,7 +69,8 @@ def _weights(entry_weights: Any, data: Any, shape: tuple[int, ...], lazily: bool
         entry_weights = _aligned(entry_weights, data)
     if isinstance(entry_weights, np.ma.MaskedArray):
         entry_weights = entry_weights.filled(0)
-    reader = Reader.of(entry_weights) if lazily and getattr(entry_weights, "shape", ()) else None
+    has_modes = bool(getattr(entry_weights, "shape", ()))
+    reader = Reader.of(entry_weights) if lazily and has_modes else None
     weights = as_array("entry_weights", entry_weights if reader is None else reader.sample)
     given = tuple((weights if reader is None else reader).shape)
     sizes = zip(reversed(given), reversed(shape), strict=False)

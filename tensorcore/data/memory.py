@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-SMALLEST_TILE, LARGEST_TILE = 2**12, 2**25
+SMALLEST_TILE, LARGEST_TILE = 2**12, 2**24
 """In bytes. Beyond the second, larger products are no faster."""
 TRIFLE = 2**26
 """Bytes that no fit is refused for: Python and its libraries take more."""
@@ -26,12 +26,12 @@ class Budget(NamedTuple):
 
     @property
     def tile(self) -> int:
-        """The bytes that are computed on at once. A tile with holes has about ten temporaries."""
-        return int(min(max(min(self.limit, self.on_device) / 16, SMALLEST_TILE), LARGEST_TILE))
+        """The bytes of what is computed on at once. With holes, it has about ten copies."""
+        return int(min(max(min(self.limit, self.on_device) / 32, SMALLEST_TILE), LARGEST_TILE))
 
     @property
     def block(self) -> int:
-        """The most bytes to read at once. Two blocks are held, and decoding copies one."""
+        """The most bytes to read at once. Decoding a block makes several copies of it."""
         return self.limit // 8
 
     @property

@@ -101,7 +101,7 @@ class Reader:
 
     @property
     def edges(self) -> Edges:
-        chunks = getattr(self.array, "chunks", None)
+        chunks: Any = getattr(self.array, "chunks", None)
         if is_dask(self.array):
             return [sorted({0, *accumulate(sizes)})[:-1] for sizes in chunks]
         if stored := getattr(self.array, "encoding", {}).get("preferred_chunks"):

@@ -48,7 +48,7 @@ class Sketch(NamedTuple):
         for factor, kept in zip(factors, small.expand_all(inside), strict=True):
             if np.any(squared_norms(factor - kept) > (64 * eps) ** 2 * squared_norms(factor)):
                 return {}
-        lines, found = [conj(factor) for factor in inside], {}
+        lines, found = [conj(factor) for factor in inside], dict[int, Array]()
         for mode, image in enumerate(self.images):
             if image is not None or self.bases[mode] is None:
                 found.update(mttkrps(image or self.core, lines.__getitem__, [mode]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,8 @@ class InBlocks:
 def _narrowed(partial: Array, lines: Sequence[Array], modes: Modes, kept: int) -> Array:
     """From a partial product that runs over several `modes` to the MTTKRP of one."""
     others = (part for m in modes if m != kept for part in (lines[m], [..., m]))
-    return np.einsum(partial, [..., *modes], *others, [..., kept])
+    operands: list[Any] = [partial, [..., *modes], *others, [..., kept]]
+    return np.einsum(*operands)
 
 
 @dataclass

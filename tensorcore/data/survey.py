@@ -87,13 +87,14 @@ def _take(stream: Stream, probe: Probe | None) -> tuple[Findings, Factors, Sketc
 def _terms(recipe: Recipe, probe: Probe | None, block: Block) -> list[Term]:
     values, weights = recipe.arrays(block)
     squares = weighted_squares = norm_squared = _squares(values)
-    repeats, weight_squares, fractions = values.size // weights.size, np.count_nonzero(weights), 0
+    weight_squares, fractions = float(np.count_nonzero(weights)), 0.0
     if weights.dtype != bool:
         norm_squared, weighted_squares = map(
             _squares, (values * np.sqrt(weights), values * weights)
         )
-        fractions = weight_squares - np.count_nonzero(weights == 1)
+        fractions = weight_squares - float(np.count_nonzero(weights == 1))
         weight_squares = _squares(weights) if fractions else weight_squares
+    repeats = values.size // weights.size
     sums = squares, norm_squared, weighted_squares, repeats * weight_squares, fractions
     peak = math.sqrt(squares) if in_range(squares, values) else np.abs(values).max()
     given = np.zeros(1) if block.weights is None else block.weights

@@ -70,13 +70,18 @@ class Recipe(NamedTuple):
         weights = np.ones((1,) * values.ndim, bool)
         if self.mean_weight is not None:
             if block.weights is not None:
-                given = block.weights.transpose(self.axes) / np.float64(self.weight_unit)
-                weights = np.ascontiguousarray(given, np.finfo(self.dtype).dtype)
+                weights = self._weights(block.weights.transpose(self.axes))
             if not np.isfinite(np.vdot(values, values)):
                 weights = weights * (values == values)
             if not weights.all():
                 values = np.where(weights > 0, values, 0)
         return divided(values, self.unit), weights
+
+    def _weights(self, given: Array) -> Array:
+        if given.dtype == bool:
+            return np.ascontiguousarray(given)
+        scaled = given if self.weight_unit == 1 else given / np.float64(self.weight_unit)
+        return np.ascontiguousarray(scaled, np.finfo(self.dtype).dtype)
 
     def tile(self, values: Array, weights: Array) -> Tile:
         backend = get_backend(self.backend)

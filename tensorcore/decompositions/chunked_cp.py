@@ -84,12 +84,13 @@ class StreamedSearch(CPSearch):
         lengths = [tile[mode] for mode in stream.recipe.axes]
         cut = balanced_cut(lengths)
         halves = prod(lengths[:cut]) + prod(lengths[cut:]) + prod(lengths) ** (2 / 3)
-        each = lines * (halves + 4 * sum(data.shape)) + prod(lengths) / 12
-        return max(int(2 * stream.room / each), 1)
+        needed = lines * (halves + 4 * sum(data.shape)) + prod(lengths) / 12
+        return max(int(2 * stream.room / needed), 1)
 
 
-def complete(search: Any, problem: CPProblem) -> list[Ending]:
+def complete(search: CPSearch, problem: CPProblem) -> list[Ending]:
     """A Gauss-Newton iteration takes one pass, and the last sketch spares it the first."""
+    assert isinstance(search, StreamedSearch)
     damping = max(1e-6, 1e4 * epsilon(search.data.template))
     options, newton = search.options, search.newton_if_cheap(GaussNewton(damping))
     if problem.is_free and options.init == "auto":
@@ -112,25 +113,34 @@ def _singular_terms(search: StreamedSearch, data: Streamed) -> Ending:
     return start._replace(point=sketch.compressed.expand_all(start.point))
 
 
-def weighted(search: Any, problem: CPProblem) -> list[Ending]:
+def weighted(search: CPSearch, problem: CPProblem) -> list[Ending]:
     """Starts come from the data with the holes filled, by zeros and then by a model."""
+    assert isinstance(search, StreamedSearch)
     data, options = search.data, search.options
     if options.init == "random" and (search.chosen or options.tol == 0):
         return search.finish_from_scratch([])
     guesses = _weighted_guesses(search, data, problem.is_free)
     if guesses and not (guesses[0].clear_cut or data.is_binary or options.starts == 1):
         guesses += _guess_for_filled(search, Filling(weighted=False))
-    return cp_plans.from_guesses(search, problem, guesses)
+    if not problem.is_free:
+        guesses = [cp_plans._aligned(search, free) for free in guesses]
+    starts = [found.ending for found in guesses]
+    if options.starts == 1 or (guesses and cp_plans._suffices(search, guesses[0])):
+        done = starts and starts[0].converged and options.tol != 0
+        return starts[:1] if done else search.finish_from_scratch(starts[:1])
+    fewest = cp_plans.FEWEST_STARTS + len(starts[1:])
+    wanted = options.starts or max(search.affordable_starts(data), fewest)
+    return search.polish(search.explore(problem, View(), starts[:wanted], wanted))
 
 
 def _weighted_guesses(search: StreamedSearch, data: StreamedWeighted, counted: bool) -> list[Guess]:
     job, free = search.job, CPProblem.free(data)
-    if (filled := guess_for(search, data.filled(Filling()))) is None:  # type: ignore[arg-type]
+    if (filled := guess_for(search, search.data.filled(Filling()))) is None:
         return []
     # With the holes as zeros, each row of a factor comes out short by its share of the weight.
     rows = zip(filled.ending.point, on_host(data.row_scales), strict=True)
     start = Ending(filled.ending.start, balance(tuple(f / scale**2 for f, scale in rows)))
-    search.thorough = True
+    search.thorough = not filled.clear_cut
     if is_scarce(data, search.parameters):
         [start] = tempered(job.prepare, free, [start])
     elif not filled.clear_cut:
@@ -140,6 +150,7 @@ def _weighted_guesses(search: StreamedSearch, data: StreamedWeighted, counted: b
     first = _settled(search, free, start, counted)
     if first.clear_cut or search.options.starts == 1 or not job.can_search:
         return [first]
+    search.thorough = True
     return [first, *_guess_for_filled(search, Filling(model=first.ending.point, plus_model=True))]
 
 

@@ -33,6 +33,8 @@ FIRST_SIZE = 12
 """The rank that the MLSVD first reckons with, where ranks are to follow from an error."""
 MOST_PASSES = 6
 """That go into a truncation."""
+LONGEST = 60
+"""The same, where there is no room to finish by orthogonal iteration."""
 
 
 def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
@@ -43,13 +45,14 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
     tol = options.tol or layout.tolerances[0]
     with job.monitor.stage("subspace iteration", data.template):
         small = _compress(job, data, layout.sizes, job.rng, tol)
-    if layout.orthogonal and not _can_sweep(data, small, layout):
-        with job.monitor.stage("further subspace iteration", data.template):
-            _compress(job, data, layout.sizes, job.rng, tol, options.max_iter or 10 * MOST_PASSES)
-        return _on_the_core(job, layout, data.sketch)
-    clear_cut = options.starts in (None, 1) and tucker_plans._is_clear_cut(small, layout)
-    if layout.orthogonal and clear_cut and data.sketch.is_settled and options.tol != 0:
-        return _on_the_core(job, layout, data.sketch)
+    if layout.orthogonal and options.tol != 0:
+        cramped = not _can_sweep(data, small, layout)
+        if cramped and not data.sketch.is_settled:
+            with job.monitor.stage("further subspace iteration", data.template):
+                _compress(job, data, layout.sizes, job.rng, tol, options.max_iter or LONGEST)
+        single = options.starts in (None, 1) and data.sketch.is_settled
+        if cramped or (single and tucker_plans._is_clear_cut(small, layout)):
+            return _on_the_core(job, layout, data.sketch)
     starts = tucker_plans._start_from(job, small, layout, 1.0)
     roomy = [n + 2 + n // 2 for n in layout.sizes]
     stand_in = nested(data.sketch, best_within(data.sketch, roomy, job.rng, tol))
@@ -68,7 +71,7 @@ def _compress(
     most_passes: int = MOST_PASSES,
 ) -> Compressed:
     whole = data.filled(Filling()) if isinstance(data, StreamedWeighted) else data
-    iterate = partial(polished, whole.stream, whole.sketch, sizes, rng, tol, most_passes)
+    iterate = partial(polished, whole.stream, _latest(whole), sizes, rng, tol, most_passes)
     whole.sketch = sketch = job.remembered("subspace iteration", iterate)
     return nested(sketch, best_within(sketch, sizes, rng, tol))
 
@@ -98,7 +101,7 @@ def truncate(data: Streamed, wanted: Truncation) -> Truncated:
     rng = np.random.default_rng(0) if exact else wanted.rng
     if wanted.allowed is None:
         tol, passes = (1e-9, 4 * MOST_PASSES) if exact else (1e-4, MOST_PASSES)
-        sketch = polished(data.stream, _first(data), wanted.sizes, rng, tol, passes)
+        sketch = polished(data.stream, _latest(data), wanted.sizes, rng, tol, passes)
         inner = best_within(sketch, wanted.sizes, rng, tol)
         core, bases = inner.core.tensor, list(composed(sketch, inner.bases))
     else:
@@ -108,14 +111,15 @@ def truncate(data: Streamed, wanted: Truncation) -> Truncated:
     return Truncated(core, bases, _loss(data, core, bases, wanted.precision == "fast"))
 
 
-def _first(data: Streamed) -> Sketch:
+def _latest(data: Streamed) -> Sketch:
+    """The survey for a Tucker model always takes one."""
     assert data.sketch is not None
     return data.sketch
 
 
 def _wide_enough(data: Streamed, allowed: float, rng: np.random.Generator) -> tuple[Sketch, float]:
     """A sketch that discards less than is `allowed`, and what it does discard."""
-    sketch = _first(data)
+    sketch = _latest(data)
     sizes = [min(FIRST_SIZE, rows) for rows in data.shape]
     while True:
         if present(sketch.bases):

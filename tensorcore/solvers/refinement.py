@@ -4,8 +4,9 @@ A pass projects the tensor on subspaces that are wider than the wanted ones, in 
 but one. The first gives a core to work on; the others show what each subspace still lacks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def polished(
         if settled or sketch.passes >= most_passes:
             return sketch._replace(is_settled=settled)
         # The present lines stay, the weakest first, so that the next model is no worse.
-        kept = zip(better, small.bases, sketch.bases, strict=True)
+        kept: Iterable[Any] = zip(better, small.bases, sketch.bases, strict=True)
         lines = [q if q is None else np.concat([new, u[:, ::-1], q], axis=1) for new, u, q in kept]
         sketch = _next(stream, sketch, lines, sizes, rng)
 
