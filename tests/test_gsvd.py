@@ -144,3 +144,16 @@ def test_labels_reach_the_plot():
 def test_bad_input_is_named(matrices, message):
     with pytest.raises(ValueError, match=message):
         tc.gsvd(matrices)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+@pytest.mark.parametrize("condition", [10, 1e3, 1e6])
+def test_tall_matrices_are_split_to_rounding_error(condition, dtype):
+    rng = np.random.default_rng(0)
+    mixing = np.geomspace(1, 1 / condition, 6)[:, None] * np.linalg.qr(draw(rng, (6, 6)))[0]
+    pair = [(draw(rng, (rows, 6), dtype) @ mixing).astype(dtype) for rows in (300, 200)]
+    lefts, values, right = tc.gsvd(pair)
+    rounding = 500 * np.finfo(dtype).eps
+    for matrix, left, sizes in zip(pair, lefts, values, strict=True):
+        assert_allclose(left.conj().T @ left, np.eye(len(sizes)), atol=rounding)
+        assert np.linalg.norm(left * sizes @ right.T - matrix) < rounding * np.linalg.norm(matrix)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Array, Precision, namespace
 
-from ..algebra.arrays import adjoint, epsilon
+from ..algebra.arrays import adjoint, epsilon, matmul
 from ..algebra.operands import on_host, placed_like
 from ..algebra.subspace import leading_phases
 from ..data.dense import Dense
@@ -22,6 +22,8 @@ from .several import leading_source, prepare_all, read_sources
 
 LEAST_SHARE = 1e-3
 """Of three or more matrices, a smaller one is enlarged to this share of the largest's norm."""
+TALL = 8
+"""Rows for each column, from which a QR through the Gram matrix pays."""
 
 
 def gsvd(
@@ -77,24 +79,43 @@ def _decompose(
 ) -> tuple[list[Array], Array, Array]:
     """The left factors, the values and the right factor on the host, each form in its own unit."""
     template = forms[0].template
-    xp, eps = namespace(template), epsilon(template)
+    eps = epsilon(template)
     with monitor.stage("QR of each matrix", template):
-        bases, triangles = zip(
-            *(xp.linalg.qr(f.tensor.arranged()[0, ...]) for f in forms), strict=True
-        )
-        reduced = on_host(triangles)
+        factored = [_qr(form.tensor.arranged()[0, ...]) for form in forms]
+        bases, corrections, reduced = zip(*factored, strict=True)
     with monitor.stage(
         "cosine-sine split" if len(forms) == 2 else "higher-order split", reduced[0]
     ):
-        divisors = _divisors(np.sqrt([form.norm_squared for form in forms]), shares)
+        norms = np.sqrt([form.norm_squared for form in forms])
+        divisors = _divisors(norms, shares)
         blocks, mixing = _orthonormal_blocks(list(map(np.divide, reduced, divisors)), eps)
         split = cosine_sine(*blocks) if len(forms) == 2 else higher_order(blocks, eps)
         lines = adjoint(split.rotation) @ mixing
         lengths, phases = np.linalg.norm(lines, axis=1), leading_phases(lines)
         right = (lines * phases.conj()).T / np.where(lengths > 0, lengths, 1)
-    turned = placed_like([left * phases.T for left in split.lefts], template)
-    lefts = on_host([basis @ left for basis, left in zip(bases, turned, strict=True)])
-    return lefts, split.sizes * lengths * divisors[:, None], right
+    lefts = [
+        on_host(matmul(basis, placed_like(correction @ left * phases.T, template)))
+        for basis, correction, left in zip(bases, corrections, split.lefts, strict=True)
+    ]
+    return lefts, split.sizes * lengths * (divisors * (norms > 0))[:, None], right
+
+
+def _qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """B, C and R for which `matrix` = B·C·R, and B·C is orthonormal. C and R are on the host.
+
+    For a tall matrix that is well conditioned, two Cholesky steps beat Householder's reflections.
+    """
+    rows, columns = matrix.shape
+    if rows >= TALL * columns:
+        gram = on_host(matmul(adjoint(matrix), matrix))
+        energies = np.linalg.eigvalsh(gram)
+        if energies[0] > epsilon(matrix) ** 0.4 * energies[-1]:
+            first = adjoint(np.linalg.cholesky(gram))
+            basis = matmul(matrix, placed_like(np.linalg.inv(first), matrix))
+            second = adjoint(np.linalg.cholesky(on_host(matmul(adjoint(basis), basis))))
+            return basis, np.linalg.inv(second), second @ first
+    basis, triangle = namespace(matrix).linalg.qr(matrix)
+    return basis, np.eye(triangle.shape[0]), on_host(triangle)
 
 
 def _divisors(norms: Array, shares: Array) -> Array:

@@ -12,9 +12,9 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import adjoint, dtype_name, epsilon, outer_lines, unit_lines
-from ..algebra.subspace import exact_lines, leading_phases
-from ..decompositions.cpd import cpd
+from ..algebra.arrays import adjoint, dtype_name, epsilon, outer_lines
+from ..algebra.subspace import leading_phases
+from .direction import leading_term
 from .holes import Completion, Patterns, complete
 from .samples import Table
 
@@ -127,12 +127,6 @@ def _orthogonal(score: Array, weight: Array, units: Array, rotations: Array) -> 
 def _leading_direction(covariances: Array, shape: Sequence[int]) -> list[Array]:
     """For each mode of a sample, the unit vector of the best rank-one term in responses × shape."""
     tensor = (covariances / np.abs(covariances).max()).reshape(-1, *shape)
-    proper = tensor.squeeze()
-    if proper.ndim > 2:
-        found = [factor[:, 0] for factor in cpd(proper, 1, tol=1e-14, progress=False).factors]
-    else:
-        matrix = np.atleast_2d(proper)
-        left = exact_lines(matrix, 1)[0, 0]
-        found = [left, unit_lines(left.conj() @ matrix)][2 - proper.ndim :]
+    found = leading_term(tensor.squeeze())
     lines = [found.pop(0) if size > 1 else np.ones(1) for size in tensor.shape][1:]
     return [line * leading_phases(line).conj() for line in lines]
