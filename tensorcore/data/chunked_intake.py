@@ -37,7 +37,8 @@ def recognize(data: Any, memory_limit: Any) -> Implicit | None:
         return None
     budget, entries = Budget(limit or default_limit()), prod(reader.shape)
     size = entries * np.dtype(working_dtype(as_array("data", reader.sample))).itemsize
-    if COPIES * size > budget.limit or (entries > FETCHED and client_of(reader.array)):
+    large = COPIES * size > budget.limit or (limit is not None and reader.mapped > limit / 2)
+    if large or (entries > FETCHED and client_of(reader.array)):
         return Chunked(reader, budget)
     return None
 

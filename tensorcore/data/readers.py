@@ -110,6 +110,12 @@ class Reader:
         return [range(0, size, step) for size, step in zip(self.shape, steps, strict=True)]
 
     @property
+    def mapped(self) -> int:
+        """The bytes of a mapped file that the array spans, however few of them are its own."""
+        low, high = np.lib.array_utils.byte_bounds(self.array) if _mapping(self.array) else (0, 0)
+        return high - low
+
+    @property
     def decoded_at_once(self) -> int:
         """The bytes that the file's library needs in order to read a single entry."""
         whole = hasattr(self.array, "compressors") or getattr(self.array, "compression", None)
