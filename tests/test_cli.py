@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import eem_support as lab
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,6 +16,7 @@ from support import planted, true_error
 
 import tensorcore as tc
 from tensorcore.cli import main
+from tensorcore.cli.eem_options import with_flags
 
 X, _ = planted((6, 7, 8), 2, noise=0.01)
 PROGRAM = [sys.executable, "-m", "tensorcore"]
@@ -117,11 +120,19 @@ def test_json_stays_strict_for_numbers_that_it_lacks(run, monkeypatch):
 
 
 def test_the_demo_says_that_it_is_simulated_and_recovers_the_truth(run):
+    Path("tensorcore-demo.html").write_text("mine")
     status, out, err = run("demo -o demo.npz")
+    assert out.endswith("tensorcore-demo-2.html\n")
+    assert "passed the checks" in Path("tensorcore-demo-2.html").read_text("utf-8")
     assert (status, err) == (0, "")
     assert "simulated" in out.splitlines()[0]
     assert "emission (nm)" in tc.load_model("demo.npz").labels
     recovery = run("demo --json").json["recovery"]
+    assert sorted(map(str, Path().glob("*.html"))) == [
+        "tensorcore-demo-2.html",
+        "tensorcore-demo.html",
+    ]
+    assert Path("tensorcore-demo.html").read_text() == "mine"
     assert min(min(dye.values()) for dye in recovery.values()) > 0.999
 
 
@@ -136,7 +147,7 @@ def test_backends_lists_devices_and_what_to_install(run):
 
 def test_version_and_help(run):
     assert run("--version") == (0, f"tensorcore {tc.__version__}\n", "")
-    for command in ("", "demo", "cpd", "tucker", "backends"):
+    for command in ("", "demo", "cpd", "tucker", "rank", "report", "eem", "backends"):
         status, out, _ = run(f"{command} --help")
         assert status == 0
         assert out.startswith(f"usage: tensorcore {command}")
@@ -160,6 +171,15 @@ def test_version_and_help(run):
         ("tucker X.npy --max-error 0.1 --tol 0", 1, "--tol needs --ranks"),
         ("tucker X.npy --ranks 2 --method svd", 1, "--method needs --max-error"),
         ("cpd X.npy --rank 0", 1, "rank"),
+        ("rank X.npy --ranks 3-1", 2, "such as 1-6"),
+        ("rank X.npy -o plot.bmp", 1, "must end in"),
+        ("report X.npy two.npz", 1, "no saved model"),
+        ("report X.npy -o X.npy", 1, "overwrite the input"),
+        ("eem absent", 1, "absent: No such file"),
+        ("eem .", 1, "into the input"),
+        ("eem X.npy -o two.npz", 1, "must be a folder"),
+        ("eem X.npy --raman 3 --no-scatter", 1, "--raman and --no-scatter contradict"),
+        ("eem X.npy --excitation 250:200:5", 2, "FIRST:LAST:STEP"),
         ("cpd absent.mat --rank 2", 1, "absent.mat: No such file"),
         ("cpd two.npz --rank 2", 1, "A (6x7x8), B (3x7x8)"),
         ("cpd X.npy --rank 2 --backend abacus", 1, "abacus"),
@@ -262,3 +282,63 @@ def test_info_describes_a_saved_model(run, labelled):
     report = run("cpd data.nc --rank 2 --json -o fit").json
     assert run("info fit --json").json.items() >= {**report, "model": "CP"}.items()
     assert "sample: a, b, c" in run("info fit").out
+
+
+def test_rank_prints_a_table_and_draws_it(run):
+    status, out, _ = run("rank X.npy --ranks 3 -o ranks.png")
+    assert status == 0
+    assert "Rank 2 is the highest that the data support" in out
+    assert Path("ranks.png").read_bytes().startswith(b"\x89PNG")
+    found = run("rank X.npy --ranks 1-2 4 --json -o best.npz").json
+    assert [row["rank"] for row in found["table"]] == [1, 2, 4]
+    assert found["rank"] == tc.load_model("best.npz").rank == 2
+
+
+def test_report_takes_a_saved_model_with_or_without_its_data(run):
+    run("cpd X.npy --rank 2 -o fit.npz")
+    alone = run("report fit.npz --json").json
+    assert (alone["verdict"], alone["files"]) == ("unvalidated", {"report": "fit-report.html"})
+    assert alone["core_consistency"] is None
+    assert run("report fit.npz X.npy --json").json["core_consistency"] > 99
+    assert "overwrite the input" in run("report fit.npz --data X.npy -o X.npy").err
+    assert "--rank needs a data file" in run("report fit.npz --rank 3").err
+
+
+def test_eem_goes_from_a_folder_to_files(run):
+    rng = np.random.default_rng(0)
+    amounts = {"=cmd": 1.0} | {f"s{k}": 1 + k / 10 for k in range(1, 12)}
+    matrices = {
+        name: lab.fluorescence(amount) + lab.water() + rng.normal(0, 0.05, lab.water().shape)
+        for name, amount in amounts.items()
+    }
+    matrices["s3"] += rng.normal(0, 3, lab.water().shape)
+    matrices["blank"] = lab.water()
+    lab.write(Path("lab"), {f"{name}.csv": lab.plain(m) for name, m in matrices.items()})
+    found = run("eem lab --ranks 2 --drop-outliers --drop s5 --no-normalize --json").json
+    assert (found["rank"], found["dropped"], found["verdict"]) == (1, ["s3"], "passed")
+    assert len(os.listdir("lab")) == 13
+    assert sorted(found["files"].values()) == sorted(map(str, Path("lab-results").iterdir()))
+    with open(found["files"]["scores"]) as stream:
+        scores = dict(list(csv.reader(stream))[1:])
+    assert scores.keys() == {"'=cmd", *amounts} - {"=cmd", "s3", "s5"}
+    assert float(scores["s10"]) == pytest.approx(100, rel=0.01)
+    assert tc.load(found["files"]["data"]).shape == tc.load_model(found["files"]["model"]).shape
+    assert "Dropped as outliers: s3." in Path(found["files"]["report"]).read_text("utf-8")
+
+
+def test_eem_names_flags_and_spares_other_files(run):
+    lab.write(Path("lab"), {"a.txt": lab.shimadzu(lab.fluorescence())})
+    assert run("eem lab").err.endswith("for each scan as --excitation\n")
+    assert "--blank 'mq' is neither" in run("eem lab --excitation 250:400:10 --blank mq").err
+    lab.write(Path("mine"), {"scores.csv": "mine"})
+    assert "not from an earlier run" in run("eem lab -o mine").err
+    assert "into the input" in run("eem lab -o lab/results").err
+    assert not Path("lab-results").exists()
+    message = 'pass inner_filter=False, regrid=True or rows="emission"'
+    assert with_flags(message) == 'pass --no-inner-filter, --regrid or --rows "emission"'
+
+
+def test_eem_does_not_call_one_real_sample_validated(run, shared_data):
+    found = run("eem --json", str(shared_data / "eem" / "hitachi")).json
+    assert (found["rank"], found["verdict"], found["split_half"]) == (1, "unvalidated", None)
+    assert "single matrix" in found["unchecked"][0]

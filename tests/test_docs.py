@@ -17,11 +17,14 @@ PAGES = pytest.mark.parametrize(
 
 
 @PAGES
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    """A page that opens a file such as "dorrit/dorrit.mat" gets that folder of the real data."""
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
     for library in re.findall(r"^(?:import|from) (\w+)", "".join(blocks), re.MULTILINE):
         pytest.importorskip(library)
+    for folder in set(re.findall(r'"(\w+)/\w+\.mat"', "".join(blocks))):
+        Path(folder).symlink_to(request.getfixturevalue("shared_data") / folder)
     exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "example"})
 
 

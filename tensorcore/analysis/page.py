@@ -39,7 +39,7 @@ figure div { display: grid;
 img { width: 100%; break-inside: avoid }
 figcaption, footer { color: #566070; font-size: .9rem }
 footer { margin-top: 3rem }
-.table { overflow: auto; max-height: 34rem; margin: 1rem 0 }
+.table { overflow: auto; max-height: 62rem; margin: 1rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .93rem }
 th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #e4e8ed }
 th { position: sticky; top: 0; background: #f2f4f7 }

@@ -26,7 +26,9 @@ def _data(analysis: Analysis) -> Iterator[str]:
     if study:
         rows_held = study.lengths.mean() / model.shape[1] if isinstance(model, Parafac2) else 1
         missing = max(0, 1 - np.mean(study.weights > 0) / rows_held)
-        yield tag("p", f"{missing:.1%} of the entries are missing.")
+        yield tag(
+            "p", f"{f'{missing:.1%}' if missing > 1e-12 else 'None'} of the entries are missing."
+        )
     if analysis.steps:
         yield items(analysis.steps)
     if study and spectral_modes(model.labels):
@@ -106,7 +108,7 @@ def _residuals(analysis: Analysis) -> Iterator[str]:
 def _halves(analysis: Analysis) -> Iterator[str]:
     if halves := analysis.halves:
         yield tag("p", "Each half of the samples is fitted on its own. Real components recur.")
-        yield figure(curves.halves_chart(halves, None, analysis.model.labels))
+        yield figure(curves.halves_chart(halves, None, analysis.model))
         rows = [
             (
                 " + ".join(str(len(half)) for half in split.samples),

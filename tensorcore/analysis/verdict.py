@@ -15,7 +15,7 @@ from .route import FEWEST_TO_SPLIT, Analysis, fewest_to_screen, is_matrix
 FEW_SAMPLES = 10
 """With fewer, checks that pass say little about other samples."""
 HEADLINES = {
-    "passed": "The model passed every check.",
+    "passed": "The model passed the checks below.",
     "doubtful": "The model is not validated: read the warnings before you use it.",
     "unvalidated": "The model is not validated: some checks were impossible or inconclusive.",
 }
@@ -86,6 +86,8 @@ def _description(analysis: Analysis, error: float | None) -> str:
     fit = "" if error is None else f", which explains {1 - error**2:.2%} of the sum of squares"
     samples = model.shape[analysis.mode]
     text = f"A {kind} model of {size} for {samples} sample{'s' * (samples > 1)}{fit}."
+    if analysis.selection is None:
+        text += " No other rank was compared with it."
     if analysis.dropped:
         text += f" Dropped as outliers: {', '.join(map(str, analysis.dropped))}."
     return text
@@ -118,6 +120,10 @@ def _judge_rank(analysis: Analysis, verdict: Verdict) -> None:
                 f"Rank {best} is the highest that the data support.",
                 f"The data support rank {best} rather than {model.rank}.",
             )
+        if any(row.leaves_structure for row in selection.table if row.rank == model.rank):
+            verdict.warnings.append(
+                f"Rank {model.rank} leaves much structure unexplained; look at the residuals."
+            )
     if core is not None and not isinstance(model, Tucker) and model.rank > 1:
         value = f"The core consistency is {f'{core:.0f}%' if core >= 0 else 'below zero'}"
         doubt = f"{value}: there may be too many components, or very similar ones."
@@ -128,7 +134,7 @@ def _judge_halves(analysis: Analysis, verdict: Verdict, samples: int) -> None:
     model, halves = analysis.model, analysis.halves
     if halves is None:
         verdict.unchecked.append(
-            f"Split-half validation needs at least {FEWEST_TO_SPLIT} samples, in 2 or more groups."
+            f"Split-half validation needs at least {FEWEST_TO_SPLIT} samples, not all replicates."
         )
         return
     figure = f"(weakest congruence {halves.weakest:.3f}; {ALIKE} is needed)"

@@ -14,7 +14,7 @@ from ..models import Tucker
 from .components import Fitted, findings, unit_components
 from .concurrent import fit_each
 from .matching import Match, match
-from .results import BULKY, Result, tabulate
+from .results import BULKY, Result, plotted, tabulate
 from .study import Study
 
 ALIKE = 0.95
@@ -52,6 +52,10 @@ class SplitHalf(Result):
 
     def __float__(self) -> float:
         return self.score
+
+    def plot(self, split: int | None = None) -> Any:
+        """A matplotlib figure of the halves' loadings over each other."""
+        return plotted("split_half", self, split)
 
     def __repr__(self) -> str:
         rows = [

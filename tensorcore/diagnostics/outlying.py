@@ -13,7 +13,7 @@ from ..models import Tucker
 from .components import Fitted, checked_model, column_space, factors_of
 from .projection import project
 from .quiet import quietly
-from .results import Result, tabulate
+from .results import Result, plotted, tabulate
 from .study import Study
 
 REGULAR = 0.75
@@ -50,6 +50,10 @@ class Outliers(Result):
     def indices(self) -> list[int]:
         """The outliers' positions, counted from 0."""
         return list(map(int, np.flatnonzero(self.flags)))
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the residuals against the leverages."""
+        return plotted("influence", self)
 
     def __repr__(self) -> str:
         rows = []

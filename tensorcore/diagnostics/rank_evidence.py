@@ -41,6 +41,10 @@ class RankEvidence(Result):
         return self.next_gain < NOISE and self.gain > 1.5 * self.next_gain
 
     @property
+    def leaves_structure(self) -> bool:
+        return self.next_gain >= max(NOISE, self.gain / ELBOW)
+
+    @property
     def is_cliff(self) -> bool:
         return self.gain > CLIFF * self.next_gain
 
@@ -89,7 +93,7 @@ def recommend(rows: Sequence[RankEvidence], half: int) -> tuple[RankEvidence, bo
 
 def _cautions(row: RankEvidence, half: int) -> list[str]:
     cautions = []
-    if row.next_gain >= max(NOISE, row.gain / ELBOW):
+    if row.leaves_structure:
         cautions.append(f"Rank {row.rank} leaves much structure unexplained.")
     if row.core_consistency < CONSISTENT:
         cautions.append(

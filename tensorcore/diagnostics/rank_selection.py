@@ -18,7 +18,7 @@ from .consistency import LARGEST_CORE, consistency
 from .halves import SplitHalf, compare_halves, draw_halves
 from .quiet import quietly
 from .rank_evidence import RankEvidence, objection, recommend
-from .results import BULKY, Result, tabulate
+from .results import BULKY, Result, plotted, tabulate
 from .study import Study
 
 SURVEY = {"tol": 1e-6}
@@ -51,6 +51,10 @@ class RankSelection(Result):
     def model(self) -> Fitted:
         """The fit at the recommended rank."""
         return self.models[self.rank]
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the evidence at each rank."""
+        return plotted("rank_selection", self)
 
     def __repr__(self) -> str:
         header = ("rank", "explained", "gain", "core consistency", "starts agree", "split-half")

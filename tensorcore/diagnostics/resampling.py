@@ -12,7 +12,7 @@ from ..models import CP, Parafac2, Tucker
 from .components import Fitted, checked_model, factors_of, findings, unit_components
 from .concurrent import fit_each
 from .matching import match
-from .results import BULKY, Result, tabulate
+from .results import BULKY, Result, plotted, tabulate
 from .study import Study
 
 
@@ -29,6 +29,11 @@ class Jackknife(Result):
     findings: tuple[str, ...]
     replicates: dict[int, Array] = field(metadata=BULKY)
     """By mode, every fit's factor: fits × rows × rank."""
+    model: Fitted = field(metadata=BULKY)
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the loadings with bands of two standard errors."""
+        return plotted("loadings", self.model, self)
 
     def __repr__(self) -> str:
         rows = []
@@ -86,6 +91,7 @@ def jackknife(
         1 - scores,
         findings(*fits),
         replicates,
+        model,
     )
 
 

@@ -37,6 +37,14 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int) else str(value)
 
 
+def plotted(name: str, *arguments: Any) -> Any:
+    """What that function of `tc.plot` draws, in a figure of pyplot's like that of a model."""
+    from .. import plot
+    from ..plot.figure import pyplot_figure
+
+    return getattr(plot, name)(*arguments, figure=pyplot_figure())
+
+
 def tabulate(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """Aligned columns; the last, which is for words, to the left."""
     lines = [[str(cell) for cell in row] for row in (header, *rows)]

@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -27,21 +28,66 @@ def read_rows(path: Path, errors: str = "strict") -> Rows:
 
 def split_rows(text: str) -> Rows:
     """The cells, not stripped, of each row that holds something. Rows may differ in length."""
+    return list(_rows(*_lines(text), quoted='"' in text))
+
+
+class Cells(NamedTuple):
+    """Rows laid end to end. A list for each of a million rows would keep the collector busy."""
+
+    flat: list[str]
+    lengths: Array
+
+    @classmethod
+    def of(cls, rows: Iterable[list[str]]) -> Self:
+        flat: list[str] = []
+        lengths = []
+        for row in rows:
+            flat += row
+            lengths.append(len(row))
+        return cls(flat, np.array(lengths, int))
+
+    @classmethod
+    def split(cls, text: str) -> Self:
+        """The same cells as those of `split_rows`."""
+        lines, separator = _lines(text)
+        if '"' in text or separator is None:
+            return cls.of(_rows(lines, separator, quoted='"' in text))
+        lines = [x for x in lines if x[:1].isalnum() or x.replace(separator, "").strip()]
+        lengths = np.fromiter(map(str.count, lines, repeat(separator)), int, len(lines)) + 1
+        return cls(separator.join(lines).split(separator), lengths)
+
+    def rows(self, step: int = 1) -> Iterator[list[str]]:
+        ends = self.lengths.cumsum()[::step]
+        return (self.flat[end - n : end] for end, n in zip(ends, self.lengths[::step], strict=True))
+
+    def columns(self, start: int) -> list[Array]:
+        """From row `start` on, as arrays of objects, with blanks where a row is short."""
+        lengths = self.lengths[start:]
+        cells = np.fromiter(self.flat, object, len(self.flat))[-lengths.sum() :]
+        if lengths.min() < lengths.max():
+            given, cells = cells, np.full((len(lengths), lengths.max()), "", object)
+            cells[np.arange(lengths.max()) < lengths[:, None]] = given
+        return list(cells.reshape(len(lengths), -1).T)
+
+
+def _lines(text: str) -> tuple[list[str], str | None]:
     if "\0" in text:
         raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'")
     lines = text.split("\n")
-    separator = find_separator(lines)
-    if '"' not in text:
-        rows = [line.split(separator) for line in lines]
-    else:
+    return lines, find_separator(lines)
+
+
+def _rows(lines: list[str], separator: str | None, quoted: bool) -> Iterator[list[str]]:
+    rows: Iterable[list[str]] = (line.split(separator) for line in lines)
+    if quoted:
         ended = (f"{line if separator else line.strip()}\n" for line in lines)
-        rows = list(csv.reader(ended, delimiter=separator or " ", skipinitialspace=True))
-    return [row for row in rows if any(map(str.strip, row))]
+        rows = csv.reader(ended, delimiter=separator or " ", skipinitialspace=True)
+    return (row for row in rows if any(map(str.strip, row)))
 
 
 def find_separator(lines: Sequence[str]) -> str | None:
     """The tab, semicolon or comma that most lines have, or None for blanks."""
-    filled = [line for line in lines if line and not line.isspace()]
+    filled = list(filter(str.strip, lines))
     sample = [_QUOTED.sub("", line) for line in filled[:: len(filled) // _SAMPLED_LINES or 1]]
     counts = {mark: sum(mark in line for line in sample) for mark in "\t;,"}
     counts[","] -= sum(map(_has_only_decimal_commas, sample))

@@ -15,7 +15,7 @@ import xarray
 
 from tensorcore_backends import Array
 
-from .delimited import MISSING, Rows, is_number, to_floats
+from .delimited import MISSING, Cells, is_number, to_floats
 from .variable import Variable, Variables, fits_in_memory, format_shape
 
 _FORMAT = "the format is a header row, a column for each of 2 or more modes, and a column of values"
@@ -31,9 +31,9 @@ class _Axis(NamedTuple):
     """Of each row's label."""
 
 
-def table_variables(rows: Rows, name: str | None, modes: Sequence[str] | None) -> Variables:
+def table_variables(cells: Cells, name: str | None, modes: Sequence[str] | None) -> Variables:
     """A variable for the column `name`, or for each that may be meant as the values."""
-    columns = _columns(rows)
+    columns = _columns(cells)
     value = _find(columns, name) if name else next((c for c in columns if c.lower() == "value"), "")
     if modes is None:
         axes = _guessed_axes(columns, value)
@@ -51,19 +51,16 @@ def table_variables(rows: Rows, name: str | None, modes: Sequence[str] | None) -
     }
 
 
-def _columns(rows: Rows) -> dict[str, Sequence[str]]:
+def _columns(table: Cells) -> dict[str, Sequence[str]]:
     """By title, the cells below the header, which is the first full row of words."""
-    width = median_high([_filled(row) for row in rows[:: len(rows) // 100 or 1]] or [0])
-    headers = (n for n, row in enumerate(rows[:-1]) if _is_header(row, max(width, 3)))
-    if (start := next(headers, None)) is None:
+    count = len(table.lengths)
+    width = median_high([_filled(row) for row in table.rows(count // 100 or 1)] or [0])
+    headers = (n for n, row in enumerate(table.rows()) if _is_header(row, max(width, 3)))
+    if (start := next(headers, count)) >= count - 1:
         raise ValueError(f"no row names its {width} columns; {_FORMAT}")
     columns: dict[str, Sequence[str]] = {}
-    length = max(map(len, rows[start:]))
-    flat: list[str] = []
-    for row in rows[start:]:
-        flat += row if len(row) == length else row + [""] * (length - len(row))
-    for position in range(length):
-        title, cells = flat[position].strip(), flat[length + position :: length]
+    for position, column in enumerate(table.columns(start)):
+        title, cells = column[0].strip(), column[1:]
         if title in columns:
             raise ValueError(f"two columns are called {title!r}; rename one")
         if title:
@@ -93,7 +90,7 @@ def _find(columns: dict[str, Sequence[str]], name: str) -> str:
 
 def _axis(cells: Sequence[str]) -> _Axis:
     """Numbers and dates ascend; other labels keep the order in which they first appear."""
-    positions, distinct = pd.factorize(np.array(cells, object))
+    positions, distinct = pd.factorize(np.asarray(cells, object))
     labels = _typed([unicodedata.normalize("NFC", " ".join(cell.split())) for cell in distinct])
     merged, labels = pd.factorize(labels, sort=labels.dtype != object)
     return _Axis(labels.astype(str) if labels.dtype == object else labels, merged[positions])
@@ -151,7 +148,7 @@ def _pivot(value: str, columns: dict[str, Sequence[str]], axes: dict[str, _Axis]
     _check_axes(axes)
     entries = np.full([len(axis.labels) for axis in axes.values()], np.nan)
     try:
-        entries[tuple(axis.positions for axis in axes.values())] = to_floats(columns[value])
+        entries[tuple(axis.positions for axis in axes.values())] = to_floats(list(columns[value]))
     except ValueError as error:
         raise ValueError(f"in the column of values, {value!r}, {error}") from error
     return xarray.DataArray(entries, [(k, axis.labels) for k, axis in axes.items()], name=value)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import tensor_text
 from .data_file import EXCEL_SUFFIXES
-from .delimited import Rows, find_separator, split_rows
+from .delimited import Cells, find_separator
 from .files import open_text
 from .long_table import table_variables
 from .variable import Variables
@@ -32,15 +32,15 @@ def variables(
         with tensor_text.variables(path) as found:
             yield found
         return
-    rows = split_rows(text)
+    cells = Cells.split(text)
     if ('"' in text or "\t" in text) and find_separator(text.split("\n")) != ";":
-        _refuse_thousands(rows)
-    yield table_variables(rows, name, modes)
+        _refuse_thousands(cells)
+    yield table_variables(cells, name, modes)
 
 
-def _refuse_thousands(rows: Rows) -> None:
+def _refuse_thousands(cells: Cells) -> None:
     """Only semicolons between the cells settle that 1,234 is not a thousand and more."""
-    commas = [c for row in rows for c in row if "," in c and _DECIMAL_COMMA.fullmatch(c)]
+    commas = [c for c in cells.flat if "," in c and _DECIMAL_COMMA.fullmatch(c)]
     if commas and all(map(_THOUSANDS.fullmatch, commas)):
         raise ValueError(
             f"the comma in {commas[0].strip()!r} could mark decimals or thousands; "
@@ -50,16 +50,16 @@ def _refuse_thousands(rows: Rows) -> None:
 
 def _workbook_variables(path: Path, name: str | None, modes: Sequence[str] | None) -> Variables:
     """`name` is a column, a sheet or `sheet.column`. Sheets of notes are passed over."""
-    sheets = read_sheets(path)
-    for title, rows in sheets.items():
+    sheets = {title: Cells.of(rows) for title, rows in read_sheets(path).items()}
+    for title, cells in sheets.items():
         if name and f"{name}.".startswith(f"{title}."):
-            found = table_variables(rows, name[len(title) + 1 :] or None, modes)
+            found = table_variables(cells, name[len(title) + 1 :] or None, modes)
             return _qualified({title: found}) if len(found) > 1 else {name: found.popitem()[1]}
     tables: dict[str, Variables] = {}
     faults = []
-    for title, rows in sheets.items():
+    for title, cells in sheets.items():
         try:
-            tables[title] = table_variables(rows, name, modes)
+            tables[title] = table_variables(cells, name, modes)
         except ValueError as error:
             faults.append(f"in sheet {title!r}, {error}")
     if not tables:

@@ -5,16 +5,26 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from ..diagnostics import Outliers, RankSelection
 from ..diagnostics.halves import ALIKE
 from ..diagnostics.rank_evidence import CONSISTENT
 from .chart import Chart, Panel, set_title
-from .figure import LITERAL, short
+from .figure import LITERAL, short_names
 
 MOST_NAMED = 8
 _LIMIT: dict[str, Any] = {"color": "0.5", "linestyle": ":", "linewidth": 1}
+
+
+def _scale_to(axes: Axes, values: Any) -> None:
+    """Logarithmic where the values span decades."""
+    if len(values) and 0 < 20 * values.min() < values.max():
+        axes.set_yscale("log")
+        if values.max() < 1000 * values.min():
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def rank_chart(selection: RankSelection) -> Chart:
@@ -28,8 +38,8 @@ def rank_chart(selection: RankSelection) -> Chart:
             axes.plot(selection.rank, chosen, "o", color="C1", markersize=13, fillstyle="none")
         if limit is not None:
             axes.axhline(limit, **_LIMIT)
-        elif min(values) > 0 and max(values) > 20 * min(values):
-            axes.set_yscale("log")
+        else:
+            _scale_to(axes, np.array(values))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set_xlabel("rank")
         set_title(axes, title)
@@ -57,8 +67,8 @@ def influence_chart(found: Outliers) -> Chart:
         if robust:
             axes.axvline(found.leverage_limit, **_LIMIT)
             axes.axhline(found.residual_limit, **_LIMIT)
-            if y.min() > 0 and y.max() > 20 * y.min():
-                axes.set_yscale("log")
+        _scale_to(axes, y)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.margins(0.1)
         _name_points(axes, x, y, found)
         axes.set_xlabel("leverage")
@@ -74,14 +84,15 @@ def _name_points(axes: Axes, x: Any, y: Any, found: Outliers) -> None:
     """The flagged samples and the most extreme ones, as far as their names do not collide."""
     axes.autoscale_view()
     places = (axes.transScale + axes.transLimits).transform(np.c_[x, y])
-    named: list[int] = []
+    names, taken = short_names(found.labels), np.empty((0, 2))
     for k in dict.fromkeys([*found.indices, x.argmax(), y.argmax()]):
-        crowded = (np.abs(places[named] - places[k]) < (0.2, 0.05)).all(axis=1).any()
-        if len(named) < MOST_NAMED and not crowded:
-            named.append(k)
-            right = places[k, 0] > 0.6
+        right, width = places[k, 0] > 0.6, 0.025 * (len(names[k]) + 2)
+        middle = places[k] + (width / (-2 if right else 2), 0)
+        crowded = (np.abs(taken - middle) < (width, 0.06)).all(axis=1).any()
+        if len(taken) < MOST_NAMED and not crowded:
+            taken = np.vstack([taken, middle])
             axes.annotate(
-                short(found.labels[k]), (x[k], y[k]), (-5 if right else 5, 3), size="small",
+                names[k], (x[k], y[k]), (-5 if right else 5, 3), size="small",
                 textcoords="offset points", ha="right" if right else "left", **LITERAL,
             )  # fmt: skip
 
@@ -97,9 +108,8 @@ def convergence_chart(model: Any) -> Chart:
         values = np.array(objectives, float)
         values = values[np.isfinite(values)]
         axes.plot(np.arange(1, len(values) + 1), values, style)
-        if len(values) and values.min() > 0 and values.max() > 20 * values.min():
-            axes.set_yscale("log")
-        elif len(values) and np.ptp(values) < 0.01 * abs(values[0]):  # or rounding fills the panel
+        _scale_to(axes, values)
+        if len(values) and np.ptp(values) < 0.01 * abs(values[0]):  # or rounding fills the panel
             axes.set_ylim(sorted((0.99 * values.min(), 1.01 * values.max())))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(xlabel=name, ylabel="objective")

@@ -12,10 +12,10 @@ from matplotlib.collections import LineCollection
 from tensorcore_backends import Array
 
 from ..algebra.operands import on_host
-from ..diagnostics import Jackknife, SplitHalf
+from ..diagnostics import Jackknife, SplitHalf, match
 from ..diagnostics.components import Fitted, factors_of, unit_components
 from ..errors import check_integer
-from ..models import CP, Labels, Parafac2, ShiftCP, Tucker
+from ..models import CP, Parafac2, ShiftCP, Tucker
 from .chart import Chart, Panel, legend_above, set_title
 from .figure import is_scale, label_axis
 from .modes import Axis, axes_of, sample_mode, spectral_modes
@@ -91,29 +91,31 @@ def _curve(factor: Array, error: Array | None, axes: Axes, x: Array, r: int, **s
 def _points(axis: Axis, scores: Array, axes: Axes, x: Array, r: int, **style: Any) -> None:
     """Joined only where the samples lie on a scale."""
     joined = axis.values is not None and is_scale(axis.labels)
-    size = 5 if len(x) <= _FEW else 2
-    axes.plot(x, scores[:, r].real, "o", markersize=size, ls="-" * joined, lw=0.8, **style)
+    style |= {"markersize": 5 if len(x) <= _FEW else 2, "rasterized": len(x) > 10 * _FEW}
+    axes.plot(x, scores[:, r].real, "o", ls="-" * joined, lw=0.8, **style)
 
 
-def halves_chart(result: SplitHalf, split: int | None, labels: Labels | None = None) -> Chart:
-    """By default of the split whose agreement is the median."""
+def halves_chart(result: SplitHalf, split: int | None, whole: Fitted | None = None) -> Chart:
+    """By default of the median split. `whole`, the model of all samples, numbers the components."""
     splits = result.splits
     if split is None:
         split = int(np.argsort([s.match.weakest for s in splits])[(len(splits) - 1) // 2])
     if check_integer("split", split, minimum=0) >= len(splits):
         raise ValueError(f"split must be below {len(splits)}, the number of splits; got {split}")
-    (first, second), match, panels = splits[split].models, splits[split].match, []
-    axes = axes_of(labels or first.labels, first.shape)
-    for column, mode in enumerate(match.modes):
+    (first, second), found, panels = splits[split].models, splits[split].match, []
+    whole, unshared = whole or first, sorted(set(range(len(first.shape))) - set(found.modes))
+    axes, lead = axes_of(whole.labels, first.shape), match(whole, first, skip_mode=unshared)
+    for column, mode in enumerate(found.modes):
         if isinstance(first, Tucker):  # only the spans are comparable
             a, b = factors_of(first)[mode], factors_of(second)[mode]
             b = b @ np.linalg.lstsq(b, a)[0]
         else:
             a, b = (unit_components(model)[1][mode].T for model in (first, second))
-            b = b[:, match.permutation] * match.signs[:, column]
+            b = b[:, found.permutation] * found.signs[:, column]
+            a, b = (half[:, lead.permutation] * lead.signs[:, column] for half in (a, b))
         panels += _by_group(axes[mode], "loading", a, partial(_pair, a, b))
     sizes = " and ".join(str(len(half)) for half in splits[split].samples)
-    caption = f"Halves of {sizes} samples, solid and dashed; weakest congruence {match.weakest:.3f}"
+    caption = f"Halves of {sizes} samples, solid and dashed; weakest congruence {found.weakest:.3f}"
     return Chart(caption, panels)
 
 
@@ -131,8 +133,9 @@ def profiles_chart(model: Any) -> Chart:
         scores, shapes = on_host((model.scores, model.profiles))
     else:
         scores = on_host(model.factors[0]) * on_host(model.weights)
-        moving = isinstance(model, ShiftCP) and on_host(model.profiles())
-        shapes = [on_host(model.factors[1])] * samples if moving is False else moving
+        shapes = (on_host(model.factors[1]),) * samples
+    if isinstance(model, ShiftCP):
+        shapes = on_host(model.profiles())
     shown = np.linspace(0, samples - 1, min(samples, MOST_PROFILES)).round().astype(int)
 
     def draw(r: int, axes: Axes) -> None:

@@ -1,5 +1,7 @@
 """Empty figures, and axes that show a mode's labels."""
 
+from collections.abc import Iterable
+from itertools import takewhile
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +57,7 @@ def label_axis(
     if not is_scale(values):
         shown = positions[:: ceil(size / _MOST_TICKS)]
         slant = {} if vertical else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axis.set_ticks(shown, list(map(short, values[shown])), size="small", **slant, **LITERAL)
+        axis.set_ticks(shown, short_names(values[shown]), size="small", **slant, **LITERAL)
         return positions
     if values.dtype.kind == "M":
         locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
@@ -68,6 +70,22 @@ def short(label: Any, length: int = _LONGEST_NAME) -> str:
     """A label on one line, without its middle if it is long."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(label))
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+
+
+def short_names(labels: Iterable[Any]) -> list[str]:
+    """Long names first lose the start and end that all share, so that they stay distinct."""
+    names = list(map(str, labels))
+    if len(set(names)) > 1 and max(map(len, names)) > _LONGEST_NAME:
+        head = _needless_start(names)
+        tail = _needless_start([name[head:][::-1] for name in names])
+        names = ["…" * bool(head) + x[head : len(x) - tail] + "…" * bool(tail) for x in names]
+    return list(map(short, names))
+
+
+def _needless_start(names: list[str]) -> int:
+    """How many of the first letters are the same in all names, but for four to hint at them."""
+    columns = zip(*names, strict=False)
+    return max(len(list(takewhile(lambda letters: len(set(letters)) == 1, columns))) - 4, 0)
 
 
 def is_scale(values: Array) -> bool:

@@ -14,7 +14,7 @@ from ..diagnostics.study import Study
 from ..errors import check_integer
 from ..models import CP, Labels
 from .chart import Chart, Panel, set_title
-from .figure import label_axis, short
+from .figure import label_axis, short_names
 from .modes import Axis, axes_of, sample_mode, spectral_modes
 
 MOST_SAMPLES = 6
@@ -60,7 +60,7 @@ def _sample(study: Study, tensor: Array, k: int, title: str, **style: Any) -> Pa
     axes = axes_of(study.labels, tensor.shape)
     modes = _plane(study.labels, tensor.shape, study.mode)
     values = tensor.transpose(study.mode, *modes)[k]
-    name = short(study.names[k]) if axes[study.mode].values is not None else f"sample {k}"
+    name = short_names(study.names)[k] if axes[study.mode].values is not None else f"sample {k}"
     return _landscape(name + title, [axes[m] for m in modes], values, **style)
 
 
