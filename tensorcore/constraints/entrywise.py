@@ -67,7 +67,7 @@ class EntrywiseRule:
         return shrink(feasible) if self.ball else feasible, ()
 
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
-        if equations.shared and not self.ball and self.box.l1 is None:
+        if jumps := equations.shared and not self.ball and self.box.l1 is None:
             jumped, is_optimum = self._jump(equations, factor)
             backend = backend_of(factor)
             if not backend.compiles and backend.device_of(factor) == "cpu" and is_optimum:
@@ -79,7 +79,7 @@ class EntrywiseRule:
             mixing = columns.mixing * self.box.allowed[:, None, :]
             columns = columns._replace(mixing=mixing, offset=self.box.clear(columns.offset))
         costly = self.ball and not equations.shared
-        return columns.sweep(factor, self._solve, 2 if costly else ROUNDS), memory
+        return columns.sweep(factor, self._solve, 2 if costly or jumps else ROUNDS), memory
 
     def penalty(self, factor: Array) -> Array:
         return self.box.penalty(factor)

@@ -52,8 +52,8 @@ class Halves(NamedTuple):
         if weights is not None:
             weights = xp.reshape(xp.broadcast_to(weights, tensor.values.shape), values.shape)
         blocks = spans(rows, block_count(members * rows * columns))
-        if len(blocks) > 1 and backend_of(values).compiles:
-            return self._loss_in_loop(values, weights, blocks[0].stop)
+        if len(blocks) > 1 and (backend := backend_of(values)).compiles:
+            return backend.compile(Halves._loss_in_loop)(self, values, weights, blocks[0].stop)
         total = 0
         for block in blocks:
             residual = matmul(self.left[..., block].mT, self.right) - values[..., block, :]

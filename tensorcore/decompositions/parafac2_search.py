@@ -99,7 +99,8 @@ class Parafac2Search:
         if min(rows.shape) <= LONG * count:
             return on_host(exact_lines(rows.mT, count))[0]
         sizes = rows.shape[0], count
-        return on_host(truncate_to_ranks(Stored.of(rows), sizes, "auto", self.job.rng)[1][1])[0]
+        lines: Array = truncate_to_ranks(Stored.of(rows), sizes, "auto", self.job.rng)[1][1]
+        return on_host(lines)[0]
 
     def _run_alone(self, start: list[Ending]) -> list[Ending]:
         """With no rivals to weed out, a start converges on the triangles, where that is cheap."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from tensorcore_backends import HOST, Array, backend_of
 from ..algebra.arrays import Factors, gram, is_complex, product, squared_norms, unit_lines
 from ..algebra.operands import on_host, placed_like
 from ..constraints.binding import BoundMode
+from ..data.dense import Dense
+from ..data.weighted import Weighted
 from ..models import ShiftCP
 from ..solvers import ALS
 from ..solvers.alignment import align, random_point
@@ -51,8 +54,11 @@ class ShiftSearch:
         self.job, self.modes, self.rank = job, modes, rank
         self.shape = tuple(mode.terms.rows for mode in modes)
         self.leaping = problem._replace(leaps=True)
-        if math.prod(self.shape) <= SMALL and backend_of(job.data.template) is not HOST:
-            self.leaping = on_host(self.leaping)  # many short runs, each of a shape to compile
+        backend = backend_of(job.data.template)
+        # The search has many short runs, each of a shape to compile.
+        same_cores = backend.compiles and backend.device_of(job.data.template) == "cpu"
+        if math.prod(self.shape) <= (64 * SMALL if same_cores else SMALL) and backend is not HOST:
+            self.leaping = on_host(self.leaping)
         self.entries = rank * job.data.shape[0]
         self.together = max(1, ENTRIES_TOGETHER // self.entries)
         self._drawn = 0
@@ -182,8 +188,10 @@ class ShiftSearch:
 
     @cached_property
     def _span(self) -> FibreSpan:
-        with self.job.monitor.stage("span of the fibres", self.job.data.template):
-            return FibreSpan.of(self.job.data, self.shape[0], self.rank, self.job.rng)
+        with self.job.monitor.stage("span of the fibres", self.leaping.data.template):
+            return FibreSpan.of(
+                cast(Dense | Weighted, self.leaping.data), self.shape[0], self.rank, self.job.rng
+            )
 
 
 def at_rest(factors: Factors) -> Factors:

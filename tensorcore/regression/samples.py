@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import hypot, prod, sqrt
+from math import prod, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from tensorcore_backends import Array, namespace, transfer
 
 from ..algebra.arrays import dtype_name, squared_norms
 from ..algebra.operands import as_array, cast, moved_to, on_host, working_dtype
-from ..algebra.stored import block_count, spans
+from ..algebra.stored import Stored
 from ..data.dense_intake import in_range
 from ..data.intake import read_source
+from ..data.residual import Halves
 from ..data.source import Source
 from ..data.weighting import warn_of_empty_slices
 from ..decompositions.options import computing
@@ -64,14 +65,12 @@ class Table(NamedTuple):
 
     def distance(self, scores: Array, loadings: Array) -> float:
         """The norm, over the observed entries, of what `scores @ loadings` leaves."""
-        left, right, norms = self.placed(scores), self.placed(loadings), []
-        for block in spans(len(scores), block_count(prod(self.values.shape))):
-            residual = left[block, :] @ right
-            residual -= self.values[block, :]
-            if self.observed is not None:
-                residual *= self.observed[block, :]
-            norms.append(Table(residual).norm())
-        return hypot(*norms)
+        left, right = self.placed(scores.T[None]), self.placed(loadings[None])
+        loss = Halves(left, right).loss(Stored(self.values, (0, 1)), self.observed)
+        if in_range(squares := float(loss[0]), self.values):
+            return sqrt(squares)
+        residual = left[0, ...].mT @ right[0, ...] - self.values
+        return Table(residual if self.observed is None else residual * self.observed).norm()
 
     def rows(self, chosen: Array) -> "Table":
         xp, indices = namespace(self.values), moved_to(chosen, self.values)
