@@ -52,7 +52,7 @@ def _per_sweep(run, few=2, many=12):
 
 
 def _genten(tensor, rank):
-    """With whichever of its MTTKRP methods is fastest."""
+    """With the faster of two MTTKRP methods."""
     import pygenten
 
     def run(sweeps, method):
@@ -81,8 +81,8 @@ def sweeps():
         rows.append([case, ours, theirs, ratio, our_setup, their_setup])
     header = ["case", "tensorcore", "GenTen", "ratio", "our set-up", "GenTen's set-up"]
     caption = (
-        "GenTen runs with the fastest of its MTTKRP methods. Set-up is all of a call but the "
-        "sweeps: checking and sorting the coordinates, the start, and the result."
+        "GenTen runs with the faster of its default and permuted MTTKRP. Set-up is all of a call "
+        "but the sweeps: checking and sorting the coordinates, the start, and the result."
     )
     return table("One ALS sweep on a sparse tensor with skewed entries", header, rows, caption)
 
@@ -101,7 +101,7 @@ def memory(counts=(3_000_000, 10_000_000, 30_000_000), shape=(200_000, 100_000, 
     return table("Memory of a sparse fit", ["entries", "peak", "bytes per entry"], rows, caption)
 
 
-def completion(shape=(1400, 1200, 900), rank=5, counts=(1_500_000, 150_000), seeds=5):
+def completion(shape=(1400, 1200, 900), rank=5, counts=(1_500_000, 300_000), seeds=5):
     rows = []
     tc.cpd(sampled((30, 30, 30), rank, 9000, 0, held_out=1)[0], rank)  # loads the kernels
     for count in counts:

@@ -41,14 +41,19 @@ def _subspaces(
     entries: Entries, sampled: bool, ranks: Sequence[int], rng: np.random.Generator
 ) -> list[Array | None]:
     """Sampling inflates each Gram matrix's diagonal, so that is left out (Cai et al., 2019)."""
+    from tensorcore_backends.workers import share
+
     listed, complex_ = entries.listed(), is_complex(entries.values)
+    bases, seeds = list[Array | None]([None] * len(ranks)), rng.integers(2**63, size=len(ranks))
 
-    def basis(mode: int, shape: tuple[int, int]) -> Array:
-        gram = ModeGram.of(*listed, mode, hollow=sampled)
-        return leading_eigenlines(gram.apply, shape, complex_, rng, ROUGH)[0][None]
+    def find(mode: int) -> None:
+        if ranks[mode] < entries.shape[mode]:
+            gram, own = ModeGram.of(*listed, mode, sampled), np.random.default_rng(seeds[mode])
+            shape = ranks[mode], entries.shape[mode]
+            bases[mode] = leading_eigenlines(gram.apply, shape, complex_, own, ROUGH)[0][None]
 
-    shapes = enumerate(zip(ranks, entries.shape, strict=True))
-    return [basis(mode, shape) if shape[0] < shape[1] else None for mode, shape in shapes]
+    share(find, len(ranks))
+    return bases
 
 
 def _evened(data: Sparse | Incomplete) -> Entries:
