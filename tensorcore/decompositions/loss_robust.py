@@ -7,16 +7,17 @@ in the objective, and from earning components of their own.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from ..algebra.arrays import epsilon
+from ..algebra.arrays import epsilon, gram, product, unit_lines
 from ..algebra.operands import on_host
 from ..data.excerpts import mapped
 from ..losses import Absolute, Huber
 from ..solvers.loss_problem import LossProblem, Reweighted
-from ..solvers.outcome import Ending, ranked
+from ..solvers.outcome import Ending, agrees, ranked
 from .loss_search import LossSearch, clipped
 
 EFFICIENT = 1.345 * 1.4826
@@ -27,6 +28,7 @@ EXTREME = 10
 """In units of the data's usual range."""
 SHRINKING = 6
 MOST_STAGES = 40
+MOST_REDRAWS = 4
 
 
 def has_threshold(search: LossSearch) -> bool:
@@ -50,21 +52,60 @@ def sharpened(
     search: LossSearch, problem: LossProblem, endings: Sequence[Ending], continued: bool
 ) -> Ending:
     """The best of the endings, once they have been followed down to the last threshold."""
-    job, leaders = search.job, search.job.shortlist(endings)
-    delta = (getattr(search.loss, "delta", None) if continued else None) or np.inf
+    given = getattr(search.loss, "delta", None) if continued else None
+    best = _followed(search, problem, search.job.shortlist(endings), given or np.inf)
+    for _ in range(0 if continued or search.options.starts else MOST_REDRAWS):
+        if (better := _redrawn(search, problem, best)) is None:
+            break
+        best = _followed(search, problem, [better], np.inf)
+    settle(search, best)
+    return best
+
+
+def _followed(
+    search: LossSearch, problem: LossProblem, leaders: Sequence[Ending], delta: float
+) -> Ending:
     for _ in range(MOST_STAGES):
         goal = _threshold(search, leaders[0])
         if delta < 1.05 * goal:
             break
         delta = max(goal, min(delta, EFFICIENT * _spread(search, leaders[0])) / SHRINKING)
-        # Only the residuals within the threshold can still shrink.
-        tol = max(1e-4 * min(delta / search.probe.size, 0.1), epsilon(problem.data.template))
-        run = Reweighted(), problem._replace(entrywise=Huber(delta)), leaders
-        leaders = job.shortlist(
-            ranked(job.prepare("als with a smaller threshold", *run, 50, tol=tol))
-        )
-    settle(search, leaders[0])
+        endings = _run(search, "als with a smaller threshold", problem, leaders, delta)
+        leaders = search.job.shortlist(endings)
     return leaders[0]
+
+
+def _redrawn(search: LossSearch, problem: LossProblem, best: Ending) -> Ending | None:
+    """A better fit with a dispensable component drawn anew, if there is one.
+
+    A weak component's place may have gone to a double of another, or to an outlier.
+    """
+    point, components = on_host(best.point), np.arange(search.rank)[:, None]
+    cosines = np.abs(product([gram(unit_lines(factor[0])) for factor in point]))
+    double = np.tril(cosines, -1).max(axis=1).argmax()
+    smallest = product([np.abs(factor[0]).sum(axis=1) for factor in point]).argmin()
+    count = min(max(search.affordable_starts(problem.data) // 4, 2), 4)
+    starts = [
+        fresh._replace(point=tuple(map(partial(np.where, components == spare), fresh.point, point)))
+        for fresh, spare in zip(
+            search.random_starts(count, problem.data), cycle((double, smallest))
+        )
+    ]
+    delta = max(EFFICIENT * _spread(search, best), _threshold(search, best))
+    name, wide = "als with a component redrawn", max(delta, search.probe.model(point).std() / 2)
+    starts = _run(search, name, problem, starts, wide)
+    kept, *others = _run(search, name, problem, [best, *starts], delta)
+    rival = ranked(others)[0]
+    return None if agrees(kept, rival, search.job.resolution) else rival
+
+
+def _run(
+    search: LossSearch, name: str, problem: LossProblem, starts: Sequence[Ending], delta: float
+) -> list[Ending]:
+    # Only the residuals within the threshold can still shrink.
+    tol = max(1e-4 * min(delta / search.probe.size, 0.1), epsilon(problem.data.template))
+    under = problem._replace(entrywise=Huber(delta))
+    return search.job.prepare(name, Reweighted(), under, starts, 50, tol=tol)
 
 
 def settle(search: LossSearch, best: Ending) -> None:
