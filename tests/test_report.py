@@ -82,7 +82,7 @@ def test_profiles_are_each_samples_own():
     shifted = tc.ShiftCP([2.0], [ones, peak, ones], np.array([[0.0], [5.0]]))
     ragged = tc.Parafac2(2 * ones, [peak[:30], np.roll(peak, 5)], ones)
     for model in (shifted, ragged):
-        lines = tc.plot.profiles(model).axes[0].collections[0].get_segments()
+        lines = [line.get_xydata() for line in tc.plot.profiles(model).axes[0].lines]
         assert_allclose([line[line[:, 1].argmax()] for line in lines], [[15, 2], [20, 2]])
 
 

@@ -184,6 +184,8 @@ def _compare(study: Study, ranks: Any, groups: Array) -> RankSelection:
 
 
 def _fit(study: Study, rank: Any, ranks: Any, groups: Array) -> tuple[Fitted, RankSelection | None]:
+    if rank is None and ranks is None and study.samples == 1:
+        rank = 1  # one sample cannot tell components apart
     if rank is not None:
         return study.fit(rank), None if ranks is None else _compare(study, ranks, groups)
     selection = _compare(study, ranks, groups)

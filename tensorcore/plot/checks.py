@@ -110,7 +110,7 @@ def convergence_chart(model: Any) -> Chart:
         axes.plot(np.arange(1, len(values) + 1), values, style)
         _scale_to(axes, values)
         if len(values) and np.ptp(values) < 0.01 * abs(values[0]):  # or rounding fills the panel
-            axes.set_ylim(sorted((0.99 * values.min(), 1.01 * values.max())))
+            axes.set_ylim(*sorted((0.99 * values.min(), 1.01 * values.max())))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(xlabel=name, ylabel="objective")
 

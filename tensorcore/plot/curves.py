@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
 from tensorcore_backends import Array
 
@@ -140,12 +139,9 @@ def profiles_chart(model: Any) -> Chart:
 
     def draw(r: int, axes: Axes) -> None:
         x = label_axis(axes, *axis)
-        axes.xaxis.update_units(x)
-        x = axes.convert_xunits(x)
-        lines = [np.c_[x[: len(shapes[k])], (shapes[k][:, r] * scores[k, r]).real] for k in shown]
-        style = {"color": f"C{r % 10}", "linewidth": 1, "alpha": 0.7, "rasterized": True}
-        axes.add_collection(LineCollection(lines, **style))
-        axes.autoscale_view()
+        for k in shown:
+            line = (shapes[k][:, r] * scores[k, r]).real
+            axes.plot(x[: len(line)], line, color=f"C{r % 10}", lw=1, alpha=0.7, rasterized=True)
         axes.set_ylabel("profile × score")
         set_title(axes, f"component {r}")
 

@@ -19,6 +19,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PANELS_PER_ROW = 3
 _MOST_TICKS = 16
 _LONGEST_NAME = 18
+_SLANTED = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 
 
 def pyplot_figure() -> "Figure":
@@ -56,8 +57,8 @@ def label_axis(
     values = np.asarray(values)
     if not is_scale(values):
         shown = positions[:: ceil(size / _MOST_TICKS)]
-        slant = {} if vertical else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axis.set_ticks(shown, short_names(values[shown]), size="small", **slant, **LITERAL)
+        style = LITERAL if vertical else LITERAL | _SLANTED
+        axis.set_ticks(shown, short_names(values[shown]), size="small", **style)
         return positions
     if values.dtype.kind == "M":
         locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]

@@ -29,16 +29,18 @@ def _plane(labels: Labels | None, shape: tuple[int, ...], mode: int) -> list[int
     return spectral if spectral and mode not in spectral else [m for m in range(3) if m != mode]
 
 
-def _landscape(title: str, plane: list[Axis], values: Array, **style: Any) -> Panel:
+def _landscape(
+    title: str, plane: list[Axis], values: Array, cmap: str = "viridis", **limits: Any
+) -> Panel:
     def draw(axes: Axes) -> None:
         up, across = label_axis(axes, *plane[0], vertical=True), label_axis(axes, *plane[1])
-        colours = colormaps[style.get("cmap", "viridis")].with_extremes(bad="0.88")
+        colours = colormaps[cmap].with_extremes(bad="0.88")
         shown = np.abs(values) if np.iscomplexobj(values) else values
-        mesh = axes.pcolormesh(across, up, shown, rasterized=True, **style | {"cmap": colours})
+        mesh = axes.pcolormesh(across, up, shown, rasterized=True, cmap=colours, **limits)
         bar = axes.figure.colorbar(mesh, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
         bar.ax.ticklabel_format(axis="y", scilimits=(-2, 4))
         bar.ax.yaxis.set_offset_position("left")
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
         set_title(axes, title)
 
     return Panel(title, draw)
