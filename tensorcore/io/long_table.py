@@ -39,7 +39,7 @@ def table_variables(cells: Cells, name: str | None, modes: Sequence[str] | None)
         axes = _guessed_axes(columns, value)
     else:
         titles = [_find(columns, mode) for mode in modes]
-        axes = {title: _axis(columns[title]) for title in titles}
+        axes = {title: _axis(*pd.factorize(columns[title])) for title in titles}
     others = [title for title in columns if title not in axes]
     if len(axes) < 2 or not others or value in axes:
         raise ValueError(f"its columns are {', '.join(columns)}, but {_FORMAT}")
@@ -51,14 +51,14 @@ def table_variables(cells: Cells, name: str | None, modes: Sequence[str] | None)
     }
 
 
-def _columns(table: Cells) -> dict[str, Sequence[str]]:
+def _columns(table: Cells) -> dict[str, Array]:
     """By title, the cells below the header, which is the first full row of words."""
     count = len(table.lengths)
     width = median_high([_filled(row) for row in table.rows(count // 100 or 1)] or [0])
     headers = (n for n, row in enumerate(table.rows()) if _is_header(row, max(width, 3)))
     if (start := next(headers, count)) >= count - 1:
         raise ValueError(f"no row names its {width} columns; {_FORMAT}")
-    columns: dict[str, Sequence[str]] = {}
+    columns: dict[str, Array] = {}
     for position, column in enumerate(table.columns(start)):
         title, cells = column[0].strip(), column[1:]
         if title in columns:
@@ -81,16 +81,15 @@ def _is_header(row: list[str], width: int) -> bool:
     return _filled(row) + (not row[0].strip()) >= width and not any(map(is_number, row))
 
 
-def _find(columns: dict[str, Sequence[str]], name: str) -> str:
+def _find(columns: dict[str, Array], name: str) -> str:
     alike = [title for title in columns if title.casefold() == name.strip().casefold()]
     if name not in columns and not alike:
         raise ValueError(f"it has no column named {name!r}, only {', '.join(columns)}")
     return name if name in columns else alike[0]
 
 
-def _axis(cells: Sequence[str]) -> _Axis:
-    """Numbers and dates ascend; other labels keep the order in which they first appear."""
-    positions, distinct = pd.factorize(np.asarray(cells, object))
+def _axis(positions: Array, distinct: Array) -> _Axis:
+    """Of a factorized column. Numbers and dates ascend; other labels keep their first order."""
     labels = _typed([unicodedata.normalize("NFC", " ".join(cell.split())) for cell in distinct])
     merged, labels = pd.factorize(labels, sort=labels.dtype != object)
     return _Axis(labels.astype(str) if labels.dtype == object else labels, merged[positions])
@@ -112,26 +111,29 @@ def _typed(words: list[str]) -> Array:
     return np.array(words, object)
 
 
-def _guessed_axes(columns: dict[str, Sequence[str]], value: str) -> dict[str, _Axis]:
+def _guessed_axes(columns: dict[str, Array], value: str) -> dict[str, _Axis]:
     """All the columns but that of the values, which is by default the last, and other measurements.
 
     Those change from row to row, and the rest fill most of an array without them.
     """
     last = value or list(columns)[-1]
     count = len(columns[last])
-    distinct = {title: len(set(cells)) for title, cells in columns.items() if title != last}
-    steady = {t: _axis(columns[t]) for t, n in distinct.items() if n <= max(_FEW, count / 2)}
+    coded = {title: pd.factorize(cells) for title, cells in columns.items() if title != last}
+    distinct = {title: len(labels) for title, (_, labels) in coded.items()}
+    steady = {t: _axis(*coded[t]) for t, n in distinct.items() if n <= max(_FEW, count / 2)}
     if len(steady) == len(distinct) or _fills_array(steady, count):
         return steady
-    if not value and _fills_array(with_last := steady | {last: _axis(columns[last])}, count):
-        return with_last
+    if not value:
+        with_last = steady | {last: _axis(*pd.factorize(columns[last]))}
+        if _fills_array(with_last, count):
+            return with_last
     unique = [title for title, number in distinct.items() if number == count]
     if len(unique) > 1 or (unique and not value):
         raise ValueError(
             f"its column {unique[0]!r} differs in every row, as in a wide table, but {_FORMAT}; "
             "name the modes' columns with modes="
         )
-    return {title: steady.get(title) or _axis(columns[title]) for title in distinct}
+    return {title: steady.get(title) or _axis(*coded[title]) for title in distinct}
 
 
 def _fills_array(axes: dict[str, _Axis], count: int) -> bool:
@@ -144,11 +146,11 @@ def _repeated_row(axes: dict[str, _Axis]) -> int | None:
     return int(repeats.argmax()) if repeats.any() else None
 
 
-def _pivot(value: str, columns: dict[str, Sequence[str]], axes: dict[str, _Axis]) -> Any:
+def _pivot(value: str, columns: dict[str, Array], axes: dict[str, _Axis]) -> Any:
     _check_axes(axes)
     entries = np.full([len(axis.labels) for axis in axes.values()], np.nan)
     try:
-        entries[tuple(axis.positions for axis in axes.values())] = to_floats(list(columns[value]))
+        entries[tuple(axis.positions for axis in axes.values())] = to_floats(columns[value].tolist())
     except ValueError as error:
         raise ValueError(f"in the column of values, {value!r}, {error}") from error
     return xarray.DataArray(entries, [(k, axis.labels) for k, axis in axes.items()], name=value)
