@@ -149,8 +149,9 @@ def _repeated_row(axes: dict[str, _Axis]) -> int | None:
 def _pivot(value: str, columns: dict[str, Array], axes: dict[str, _Axis]) -> Any:
     _check_axes(axes)
     entries = np.full([len(axis.labels) for axis in axes.values()], np.nan)
+    places = tuple(axis.positions for axis in axes.values())
     try:
-        entries[tuple(axis.positions for axis in axes.values())] = to_floats(columns[value].tolist())
+        entries[places] = to_floats(columns[value].tolist())
     except ValueError as error:
         raise ValueError(f"in the column of values, {value!r}, {error}") from error
     return xarray.DataArray(entries, [(k, axis.labels) for k, axis in axes.items()], name=value)
