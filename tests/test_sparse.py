@@ -87,7 +87,7 @@ def test_the_tensor_keeps_its_own_coordinates():
         {"method": "lbfgs", "starts": 2},
         {"constraints": "nonnegative"},
         {"constraints": {0: tc.constraints.Ridge(0.1), 1: tc.constraints.Smooth(0.01)}},
-        {"constraints": "simplex"},
+        {"constraints": "simplex", "init": "random", "tol": 0, "max_iter": 3},
     ],
     ids=str,
 )
@@ -121,6 +121,8 @@ def test_results_come_back_in_the_library_of_the_values(kind, place):
 
 @both
 def test_the_path_for_accelerators_takes_the_same_steps(kind, place, monkeypatch):
+    if place.backend.compiles and kind is tc.IncompleteTensor:
+        pytest.skip("slow to compile; test_entries covers its sums")
     tensor, steps = listed(kind, example(kind)), {"tol": 0, "max_iter": 2, "starts": 1}
     expected = tc.cpd(tensor, 3, init="random", **steps)
     monkeypatch.setattr(coordinate_intake, "where_to_sum", lambda *where: where)

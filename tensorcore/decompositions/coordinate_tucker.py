@@ -16,7 +16,7 @@ from .coordinate_job import narrow
 from .coordinate_mlsvd import check_room
 from .job import Job
 from .rounds import Rounds, is_scarce, tempered
-from .tucker_plans import FIRST_ROUND, MOST_STARTS, _random_starts
+from .tucker_plans import FIRST_ROUND, MOST_STARTS, random_starts
 from .tucker_setup import Layout
 from .tucker_starts import from_model, from_subspaces
 
@@ -36,7 +36,7 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
     elif options.init == "auto":
         starts = _spectral_start(job, data, layout)
         starts = tempered(job.prepare, job.problem, starts) if scarce else starts
-    draw = partial(_random_starts, job, layout, data)
+    draw = partial(random_starts, job, layout, data)
     cheap = data.entries.count * prod(sizes) // min(sizes) <= SEARCH_WORK
     if options.init == "auto" and options.starts != 1 and (cheap or scarce):
         rounds = Rounds(
