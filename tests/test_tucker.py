@@ -184,3 +184,10 @@ def test_a_penalized_factor_cannot_hide_its_scale_in_the_core():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(np.arange(24.0).reshape(4, 3, 2))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_component_that_does_not_fit_in_is_chosen_by_search(seed):
+    X = planted((70, 60, 50), 4, noise=0.1, seed=seed)[0]
+    searched = tc.tucker(X, 3, init="random", starts=40).report.relative_error
+    assert tc.tucker(X, 3).report.relative_error <= searched * (1 + 1e-5)

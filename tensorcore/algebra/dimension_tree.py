@@ -8,6 +8,7 @@ they need it, so a caller that replaces each factor as its mode comes up gets an
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from tensorcore_backends import Array, namespace
 
@@ -56,43 +57,50 @@ def mttkrps(
     Lines and results are (members, rank, rows). Nothing is conjugated. With `plan_for`, the modes
     come in the order that they would for a tensor of those lengths.
     """
-    xp = namespace(tensor.values)
-    lengths, axes = tensor.lengths, tensor.axes
-    whole = (0, len(axes))
+    tree = _Tree(tensor, tensor.lengths, lines_of, modes, plan_for or tensor.lengths)
+    return tree.descend(None, (0, len(tensor.axes)))
 
-    def lines(start: int, stop: int) -> Array:
-        return outer_lines([lines_of(mode) for mode in axes[start:stop]])
 
-    def read_tensor(start: int, stop: int) -> Array:
-        matrix = tensor.grouped(prod(lengths[: start or stop]))
-        if start == 0:
-            return matmul(lines(stop, len(axes)), matrix.mT)
-        return matmul(lines(0, start), matrix)
+class _Tree(NamedTuple):
+    tensor: Stored
+    lengths: tuple[int, ...]
+    lines_of: Callable[[int], Array]
+    modes: Collection[int] | None
+    planned: tuple[int, ...]
 
-    def narrow(block: Array, span: Span, half: Span) -> Array:
-        leading, kept = block.shape[:2], prod(lengths[slice(*half)])
-        if half[0] > span[0]:
-            vectors = lines(span[0], half[0])[..., None, :]
-            return (vectors @ xp.reshape(block, (*leading, -1, kept)))[..., 0, :]
-        if half[1] < span[1]:
-            vectors = lines(half[1], span[1])[..., None]
-            return (xp.reshape(block, (*leading, kept, -1)) @ vectors)[..., 0]
-        return block
-
-    def descend(block: Array, span: Span) -> Iterator[tuple[int, Array]]:
+    def descend(self, block: Array | None, span: Span) -> Iterator[tuple[int, Array]]:
+        """`block` is the tensor contracted in all axes outside `span`; at the root, None."""
+        axes, modes = self.tensor.axes, self.modes
         if span[1] - span[0] == 1:
             yield axes[span[0]], block
             return
-        for half in _halves(plan_for or lengths, axes, span):
+        for half in _halves(self.planned, axes, span):
             if modes is not None and not any(mode in modes for mode in axes[slice(*half)]):
                 continue
-            if span == whole:
-                left = _left_by_pass(lengths, half)
-                yield from descend(narrow(read_tensor(*left), left, half), half)
+            if block is None:
+                left = _left_by_pass(self.lengths, half)
+                yield from self.descend(self._narrow(self._read(*left), left, half), half)
             else:
-                yield from descend(narrow(block, span, half), half)
+                yield from self.descend(self._narrow(block, span, half), half)
 
-    return descend(None, whole)
+    def _lines(self, start: int, stop: int) -> Array:
+        return outer_lines([self.lines_of(mode) for mode in self.tensor.axes[start:stop]])
+
+    def _read(self, start: int, stop: int) -> Array:
+        matrix = self.tensor.grouped(prod(self.lengths[: start or stop]))
+        if start == 0:
+            return matmul(self._lines(stop, len(self.lengths)), matrix.mT)
+        return matmul(self._lines(0, start), matrix)
+
+    def _narrow(self, block: Array, span: Span, half: Span) -> Array:
+        xp, leading, kept = namespace(block), block.shape[:2], prod(self.lengths[slice(*half)])
+        if half[0] > span[0]:
+            vectors = self._lines(span[0], half[0])[..., None, :]
+            return (vectors @ xp.reshape(block, (*leading, -1, kept)))[..., 0, :]
+        if half[1] < span[1]:
+            vectors = self._lines(half[1], span[1])[..., None]
+            return (xp.reshape(block, (*leading, kept, -1)) @ vectors)[..., 0]
+        return block
 
 
 def projections(

@@ -1,6 +1,5 @@
 """The seam between a tensor in blocks and what is computed on it: map over the blocks, add up."""
 
-import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,8 +68,6 @@ class Task(NamedTuple):
             for total, term in zip(totals, terms, strict=True):
                 rows = (slice(None) if mode is None else tile.box[mode] for mode in term.along)
                 _join(total.values[(..., *rows)], term)
-            # A dimension tree's closures form a cycle, which would keep the tile in memory.
-            gc.collect(1)
         return totals
 
     def _tiles(self, blocks: Iterable[Block]) -> Iterator[Block]:

@@ -57,6 +57,14 @@ class Compressed(Complete):
     def expand_all(self, factors: Factors) -> Factors:
         return tuple(map(self.expand, range(len(factors)), factors))
 
+    def holding(self, core: Dense, bases: Sequence[Array | None]) -> "Compressed":
+        """A further compression of the core, as one of the tensor."""
+        return Compressed(core, self.composed(bases), self.norm_squared)
+
+    def composed(self, bases: Sequence[Array | None]) -> tuple[Array | None, ...]:
+        pairs = enumerate(zip(bases, self.bases, strict=True))
+        return tuple(own if lines is None else self.expand(m, lines) for m, (lines, own) in pairs)
+
     def core_mttkrps(self, lines_of: Callable[[int], Array]) -> Iterator[tuple[int, Array]]:
         return mttkrps(self.core.tensor, lines_of)
 

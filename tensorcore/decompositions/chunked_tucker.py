@@ -20,7 +20,7 @@ from ..solvers.compression import SMALL
 from ..solvers.driver import View
 from ..solvers.hooi import OrthogonalTucker
 from ..solvers.outcome import Ending
-from ..solvers.refinement import best_within, composed, nested, polished, sharpened
+from ..solvers.refinement import best_within, nested, polished, sharpened
 from ..solvers.truncation import Bases, truncate_to_loss
 from . import tucker_plans
 from .chunked_stages import show_passes
@@ -51,14 +51,14 @@ def plan(job: Job[Tucker], layout: Layout) -> list[Ending]:
             with job.monitor.stage("further subspace iteration", data.template):
                 _compress(job, data, layout.sizes, job.rng, tol, options.max_iter or LONGEST)
         single = options.starts in (None, 1) and data.sketch.is_settled
-        if cramped or (single and tucker_plans._is_clear_cut(small, layout)):
+        if cramped or (single and tucker_plans.has_clear_gaps(data.sketch.compressed, layout)):
             return _on_the_core(job, layout, data.sketch)
-    starts = tucker_plans._start_from(job, small, layout, 1.0)
+    starts = tucker_plans.start_from(job, small, layout, 1.0)
     roomy = [n + 2 + n // 2 for n in layout.sizes]
     stand_in = nested(data.sketch, best_within(data.sketch, roomy, job.rng, tol))
     if options.starts == 1 or (prod(stand_in.core.shape) > SMALL and not options.starts):
         return job.finish(layout.solver, starts, 1)
-    best = job.shortlist(tucker_plans._search(job, layout, stand_in, starts))[:1]
+    best = job.shortlist(tucker_plans.search(job, layout, stand_in, starts))[:1]
     return job.finish(layout.solver, best, 1)
 
 
@@ -103,11 +103,11 @@ def truncate(data: Streamed, wanted: Truncation) -> Truncated:
         tol, passes = (1e-9, 4 * MOST_PASSES) if exact else (1e-4, MOST_PASSES)
         sketch = polished(data.stream, _latest(data), wanted.sizes, rng, tol, passes)
         inner = best_within(sketch, wanted.sizes, rng, tol)
-        core, bases = inner.core.tensor, list(composed(sketch, inner.bases))
+        core, bases = inner.core.tensor, list(sketch.compressed.composed(inner.bases))
     else:
         sketch, discarded = _wide_enough(data, wanted.allowed, rng)
         core, within = truncate_to_loss(sketch.core, wanted.allowed - discarded, "svd", rng)
-        bases = list(composed(sketch, within))
+        bases = list(sketch.compressed.composed(within))
     return Truncated(core, bases, _loss(data, core, bases, wanted.precision == "fast"))
 
 

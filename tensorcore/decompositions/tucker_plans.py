@@ -11,6 +11,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, gram, is_complex
 from ..algebra.operands import on_host
+from ..algebra.stored import Stored
 from ..data.compressed import Compressed
 from ..data.dense import Dense
 from ..data.form import DataForm
@@ -21,6 +22,7 @@ from ..solvers.assurance import is_clear_cut
 from ..solvers.compression import SMALL
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
+from ..solvers.truncation import truncate_to_ranks
 from .job import Job
 from .rounds import Rounds, is_scarce, tempered
 from .tucker_setup import Layout
@@ -38,9 +40,13 @@ def plan(
 ) -> list[Ending]:
     """`compress` gives complete data of the job's form a core of the given shape."""
 
-    def truncated(whole: DataForm) -> Compressed:
+    def truncated(whole: DataForm) -> tuple[Compressed, Compressed]:
+        """A little wider than the model, which shows what that leaves out, and at its sizes."""
         with job.monitor.stage("randomized truncation", whole.template):
-            return compress(whole, layout.sizes, job.rng)
+            wide = compress(whole, _oversampled(layout.sizes, whole.shape), job.rng)
+            core, bases = truncate_to_ranks(wide.core.tensor, layout.sizes, "svd", job.rng)
+            inner = Dense.of(Stored.of(core.arranged()[0]))
+            return wide, wide.holding(inner, bases)
 
     options, data = job.options, job.data
     together = max(1, 2 * SMALL // prod(data.shape))
@@ -48,30 +54,30 @@ def plan(
     if isinstance(options.init, Tucker):
         starts = job.new_starts(from_model(options.init, layout))
     elif options.init == "auto":
-        small = truncated(Dense.of(data.weighted) if isinstance(data, Weighted) else data)
-        starts = _start_from(job, small, layout, data.mean_weight)
-        if layout.orthogonal and options.starts is None and _is_clear_cut(small, layout):
+        wide, small = truncated(Dense.of(data.weighted) if isinstance(data, Weighted) else data)
+        starts = start_from(job, small, layout, data.mean_weight)
+        if layout.orthogonal and options.starts is None and has_clear_gaps(wide, layout):
             return job.confirm(layout.solver, starts[0]._replace(objective=small.discarded))
         if is_scarce(data, layout.parameters(data.shape)):
             starts = tempered(job.prepare, job.problem, starts)
         if isinstance(data, Weighted) and not data.is_binary and options.starts != 1:
             # Very uneven weights distort the weighted values more than ignoring them does.
-            starts += _start_from(job, truncated(Dense.of(data.tensor)), layout, 1.0)
+            starts += start_from(job, truncated(Dense.of(data.tensor))[1], layout, 1.0)
         stand_in = _stand_in(job, layout, compress) if options.starts != 1 else None
     if stand_in is None:
-        starts += _random_starts(job, layout, data, max((options.starts or 1) - len(starts), 0))
+        starts += random_starts(job, layout, data, max((options.starts or 1) - len(starts), 0))
     else:
         # Poorer optima of a Tucker model are rarely of interest, and never worth many passes.
-        starts = job.shortlist(_search(job, layout, stand_in, starts))[: min(together, 3)]
+        starts = job.shortlist(search(job, layout, stand_in, starts))[: min(together, 3)]
     return job.finish(layout.solver, starts, together)
 
 
-def _start_from(job: Job[Tucker], small: Compressed, layout: Layout, weight: float) -> list[Ending]:
+def start_from(job: Job[Tucker], small: Compressed, layout: Layout, weight: float) -> list[Ending]:
     core = small.core.tensor._replace(values=small.core.tensor.values / weight)
     return job.new_starts(from_subspaces(core, small.bases, layout))
 
 
-def _random_starts(job: Job[Tucker], layout: Layout, data: DataForm, count: int) -> list[Ending]:
+def random_starts(job: Job[Tucker], layout: Layout, data: DataForm, count: int) -> list[Ending]:
     if not count:
         return []
     norms = np.full(count, data.norm_squared / data.mean_weight)
@@ -79,13 +85,22 @@ def _random_starts(job: Job[Tucker], layout: Layout, data: DataForm, count: int)
     return job.new_starts(point)
 
 
-def _is_clear_cut(small: Compressed, layout: Layout) -> bool:
-    """Whether each mode's weakest direction stands far above the average one that it discards."""
+def _oversampled(sizes: Sequence[int], shape: Sequence[int]) -> Sequence[int]:
+    for extra in (2, 1):
+        wide = [min(size + extra, rows) for size, rows in zip(sizes, shape, strict=True)]
+        if prod(wide) <= max(2 * prod(sizes), SMALL // 8):
+            return wide
+    return sizes
+
+
+def has_clear_gaps(wide: Compressed, layout: Layout) -> bool:
+    """Whether each mode's weakest direction stands far above the strongest that it discards."""
     for mode in layout.modes:
-        if spare := small.shape[mode] - layout.sizes[mode]:
-            slices = small.core.tensor.unfolding(mode)[0]
-            if not is_clear_cut(np.linalg.eigvalsh(gram(slices))[0], small.discarded / spare):
-                return small.discarded <= 1e-10 * small.norm_squared
+        if (size := layout.sizes[mode]) < wide.shape[mode]:
+            energies = np.linalg.eigvalsh(gram(wide.core.tensor.unfolding(mode)[0]))[::-1]
+            beyond = energies[size] if len(energies) > size else wide.discarded
+            if not is_clear_cut(energies[size - 1], beyond):
+                return bool(wide.discarded + energies[size:].sum() <= 1e-10 * wide.norm_squared)
     return True
 
 
@@ -101,7 +116,7 @@ def _stand_in(job: Job[Tucker], layout: Layout, compress: Compress) -> DataForm 
     return data if needed or entries <= largest // 2 else None
 
 
-def _search(
+def search(
     job: Job[Tucker], layout: Layout, stand_in: DataForm, starts: list[Ending]
 ) -> list[Ending]:
     def convert(change: Callable[[int, Array], Array], point: Factors) -> Factors:
@@ -119,8 +134,10 @@ def _search(
     problem = job.problem._replace(data=stand_in, exact=False)
     if stand_in is not job.data or prod(stand_in.shape) <= SMALL:
         problem = on_host(problem)
-    draw, shape = partial(_random_starts, job, layout, stand_in), stand_in.shape
+    draw, shape = partial(random_starts, job, layout, stand_in), stand_in.shape
     together = max(1, 32 * SMALL // prod(shape)) if stand_in is job.data else MOST_STARTS
-    rounds = Rounds(layout.solver, draw, layout.parameters(shape), together, FIRST_ROUND, 2)
-    wanted = MOST_STARTS if isinstance(stand_in, Weighted) else FIRST_ROUND
+    cheap = layout.orthogonal and prod(shape) <= SMALL // 32
+    first = MOST_STARTS if cheap else FIRST_ROUND
+    rounds = Rounds(layout.solver, draw, layout.parameters(shape), together, first, 2 + cheap)
+    wanted = MOST_STARTS if cheap or isinstance(stand_in, Weighted) else FIRST_ROUND
     return rounds.explore(job, problem, view, starts, wanted)

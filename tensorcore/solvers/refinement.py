@@ -86,13 +86,7 @@ def best_within(
 
 def nested(sketch: Sketch, inner: Compressed) -> Compressed:
     """A compression of the sketch's core, as one of the tensor."""
-    return Compressed(inner.core, composed(sketch, inner.bases), sketch.norm_squared)
-
-
-def composed(sketch: Sketch, inner: Sequence[Array | None]) -> Bases:
-    outer = sketch.compressed
-    pairs = enumerate(zip(inner, sketch.bases, strict=True))
-    return tuple(own if lines is None else outer.expand(m, lines) for m, (lines, own) in pairs)
+    return sketch.compressed.holding(inner.core, inner.bases)
 
 
 def _next(
