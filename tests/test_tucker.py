@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import draw, host, true_error, with_noise
+from support import draw, host, planted, true_error, with_noise
 from tensorly.decomposition import tucker as peer_tucker
 
 import tensorcore as tc
