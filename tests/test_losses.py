@@ -145,6 +145,15 @@ def test_robust_losses_see_through_outliers(loss, seed, size):
     assert true_error(outer_sum(factors), tc.cpd(X, 3, loss=loss, starts=2)) < 0.01
 
 
+def test_huber_finds_a_component_thirty_times_weaker_than_the_first():
+    rng = np.random.default_rng(1)
+    factors = [np.linalg.qr(rng.standard_normal((25, 5)))[0] for _ in range(3)]
+    truth = outer_sum(factors, np.geomspace(1, 1 / 30, 5))
+    outliers = 30 * rng.standard_normal(truth.shape) * (rng.random(truth.shape) < 0.05)
+    X = truth + truth.std() * (0.005 * rng.standard_normal(truth.shape) + outliers)
+    assert true_error(truth, tc.cpd(X, 5, loss="huber")) < 0.002
+
+
 def test_huber_is_exact_without_noise_where_least_squares_fails():
     truth = planted(SHAPE, 2)[0]
     X = truth + 50 * (np.random.default_rng(1).random(SHAPE) < 0.05)

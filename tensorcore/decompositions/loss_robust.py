@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorcore_backends import Array
+
 from ..algebra.arrays import epsilon, gram, product, unit_lines
 from ..algebra.operands import on_host
 from ..data.excerpts import mapped
+from ..data.sampled import Sampled
 from ..losses import Absolute, Huber
 from ..solvers.loss_problem import LossProblem, Reweighted
 from ..solvers.outcome import Ending, agrees, ranked
@@ -29,6 +32,9 @@ EXTREME = 10
 SHRINKING = 6
 MOST_STAGES = 40
 MOST_REDRAWS = 4
+CLEARLY_CLOSER = 0.8
+DOUBLED = 0.5
+"""The congruence from which a failed redraw is tried again."""
 
 
 def has_threshold(search: LossSearch) -> bool:
@@ -53,13 +59,27 @@ def sharpened(
 ) -> Ending:
     """The best of the endings, once they have been followed down to the last threshold."""
     given = getattr(search.loss, "delta", None) if continued else None
-    best = _followed(search, problem, search.job.shortlist(endings), given or np.inf)
-    for _ in range(0 if continued or search.options.starts else MOST_REDRAWS):
-        if (better := _redrawn(search, problem, best)) is None:
+    best = _followed(search, problem, _leaders(search, endings), given or np.inf)
+    # On small blocks, fitting an outlier could pay better than a true component.
+    fixed = continued or search.options.starts or isinstance(problem.data.sums, Sampled)
+    for _ in range(0 if fixed else MOST_REDRAWS):
+        if better := _redrawn(search, problem, best):
+            best = _followed(search, problem, [better], np.inf)
+        elif _likeness(best).max() < DOUBLED:
             break
-        best = _followed(search, problem, [better], np.inf)
     settle(search, best)
     return best
+
+
+def _leaders(search: LossSearch, endings: Sequence[Ending]) -> list[Ending]:
+    """By their objectives, unless one has clearly smaller residuals than the first.
+
+    Fitting an outlier may lower the objective, but not the typical residual.
+    """
+    leaders, closest = search.job.shortlist(endings), min(endings, key=partial(_spread, search))
+    if _spread(search, closest) < CLEARLY_CLOSER * _spread(search, leaders[0]):
+        return [closest]
+    return leaders
 
 
 def _followed(
@@ -71,7 +91,7 @@ def _followed(
             break
         delta = max(goal, min(delta, EFFICIENT * _spread(search, leaders[0])) / SHRINKING)
         endings = _run(search, "als with a smaller threshold", problem, leaders, delta)
-        leaders = search.job.shortlist(endings)
+        leaders = _leaders(search, endings)
     return leaders[0]
 
 
@@ -81,8 +101,7 @@ def _redrawn(search: LossSearch, problem: LossProblem, best: Ending) -> Ending |
     A weak component's place may have gone to a double of another, or to an outlier.
     """
     point, components = on_host(best.point), np.arange(search.rank)[:, None]
-    cosines = np.abs(product([gram(unit_lines(factor[0])) for factor in point]))
-    double = np.tril(cosines, -1).max(axis=1).argmax()
+    double = _likeness(best).argmax()
     smallest = product([np.abs(factor[0]).sum(axis=1) for factor in point]).argmin()
     count = min(max(search.affordable_starts(problem.data) // 4, 2), 4)
     starts = [
@@ -95,8 +114,15 @@ def _redrawn(search: LossSearch, problem: LossProblem, best: Ending) -> Ending |
     name, wide = "als with a component redrawn", max(delta, search.probe.model(point).std() / 2)
     starts = _run(search, name, problem, starts, wide)
     kept, *others = _run(search, name, problem, [best, *starts], delta)
-    rival = ranked(others)[0]
+    closer = (each for each in ranked(others) if _spread(search, each) < _spread(search, kept))
+    rival = next(closer, kept)
     return None if agrees(kept, rival, search.job.resolution) else rival
+
+
+def _likeness(ending: Ending) -> Array:
+    """Each component's greatest congruence, in size, with one before it."""
+    cosines = product([gram(unit_lines(factor[0])) for factor in on_host(ending.point)])
+    return np.tril(np.abs(cosines), -1).max(axis=1)
 
 
 def _run(
