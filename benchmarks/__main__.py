@@ -10,7 +10,21 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from . import algebraic, complete, coupled, eem, incomplete, network, parafac2, validation
+from . import (
+    algebraic,
+    complete,
+    coupled,
+    eem,
+    incomplete,
+    losses,
+    network,
+    other_models,
+    parafac2,
+    sparse,
+    streaming,
+    structured,
+    validation,
+)
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 
@@ -50,6 +64,18 @@ TABLES = {
     "algebraic": algebraic.tables,
     "validation": validation.tables,
     "eem": eem.folders,
+    "others": other_models.tables,
+    "sparse": sparse.sweeps,
+    "sparse-memory": sparse.memory,
+    "completion": sparse.completion,
+    "poisson": losses.poisson,
+    "outliers": losses.outliers,
+    "stochastic": losses.stochastic,
+    "train": structured.train_svd,
+    "cross": structured.train_cross,
+    "from-models": structured.cp_from_models,
+    "out-of-core": streaming.out_of_core,
+    "cluster": streaming.cluster_traffic,
 }
 
 
@@ -76,4 +102,5 @@ def main():
             publish(name, text)
 
 
-main()
+if __name__ == "__main__":
+    main()

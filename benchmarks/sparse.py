@@ -117,7 +117,3 @@ def completion(shape=(1400, 1200, 900), rank=5, counts=(1_500_000, 300_000), see
     header = ["entries", "worst held-out error", "median time", "longest"]
     caption = f"{times_sign(shape)}, rank {rank}, default options, {seeds} planted models."
     return table("Completion from few entries", header, rows, caption)
-
-
-def tables():
-    return "\n".join([completion(), memory(), sweeps()])

@@ -6,7 +6,9 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -18,8 +20,23 @@ class DegeneracyWarning(UserWarning):
     """Components grow and cancel each other, so that they mean nothing one by one."""
 
 
+_silenced = ContextVar("silenced", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No warnings from the fits in this thread, for a caller that tabulates what they would say."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the caller's line outside this package."""
+    if _silenced.get():
+        return
     package = os.path.dirname(__file__) + os.sep
     frame, depth = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):

@@ -146,3 +146,12 @@ def test_a_list_of_trainable_half_precision_tensors():
     assert models.weights.dtype == torch.float32
     assert not models.weights.requires_grad
     assert max(report.relative_error for report in models.reports) < 0.05
+
+
+@pytest.mark.parametrize("name", ["cpd_batch", "tucker_batch"])
+def test_a_batch_is_saved_whole(name, tmp_path):
+    batch = getattr(tc, name)(np.random.default_rng(0).random((3, 4, 5, 6)), 1)
+    batch.save(tmp_path / "batch.npz")
+    loaded = tc.load_model(tmp_path / "batch.npz")
+    assert (type(loaded), loaded.reports) == (type(batch), batch.reports)
+    assert np.array_equal(loaded.full(), batch.full())

@@ -154,7 +154,6 @@ def test_weights_and_the_algebraic_method():
     model = random_cp((60, 60, 60), 3)
     weights = np.random.default_rng(0).random(model.shape)
     assert true_error(model.full(), tc.cpd(model, 3, entry_weights=weights)) < 1e-8
-    model = random_cp((20, 20, 20), 3)
     assert true_error(model.full(), tc.cpd(model, 3, method="algebraic")) < 1e-8
 
 
@@ -164,7 +163,9 @@ def test_mttkrp(convert):
     factors = [draw(rng, (size, 2), "complex128") for size in model.shape]
     for mode in range(4):
         given = [None if other == mode else factor for other, factor in enumerate(factors)]
-        assert_allclose(model.mttkrp(given, mode), tc.mttkrp(model.full(), given, mode))
+        assert_allclose(tc.mttkrp(model, given, mode), tc.mttkrp(model.full(), given, mode))
+    huge = random_cp((5000,) * 4, 2)
+    assert tc.mttkrp(convert(huge), huge.factors, 0).shape == (5000, 2)
     with pytest.raises(ValueError, match=r"factors\[1\] has 12 rows"):
         model.mttkrp(factors[::-1], 0)
 

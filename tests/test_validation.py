@@ -21,7 +21,7 @@ from tensorcore.diagnostics import (
     select_rank,
     split_half,
 )
-from tensorcore.diagnostics.quiet import quietly
+from tensorcore.errors import quietly, warn
 
 
 def with_holes(X, share, seed=0):
@@ -150,11 +150,11 @@ def test_silence_is_kept_to_one_thread():
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         with quietly():
-            warnings.warn("inside", tc.ConvergenceWarning, stacklevel=1)
-            other = threading.Thread(target=warnings.warn, args=("beside", tc.ConvergenceWarning))
+            warn("inside")
+            other = threading.Thread(target=warn, args=("beside",))
             other.start()
             other.join()
-        warnings.warn("after", tc.ConvergenceWarning, stacklevel=1)
+        warn("after")
     assert [str(warning.message) for warning in heard] == ["beside", "after"]
 
 

@@ -44,6 +44,19 @@ class _LeanNamespace:
         return array.take(indices, axis)
 
     @staticmethod
+    def where(mask: Array, chosen: Any, otherwise: Any) -> Array:
+        """Zeroing by a random mask is five times faster without a branch for each entry."""
+        zeroing = type(otherwise) is float and otherwise == 0 and type(chosen) is np.ndarray
+        if (
+            zeroing
+            and chosen.size > 4096
+            and chosen.dtype.char in "fd"
+            and np.result_type(mask) == np.bool
+        ):
+            return (chosen.view(f"i{chosen.itemsize}") * mask).view(chosen.dtype)
+        return np.where(mask, chosen, otherwise)
+
+    @staticmethod
     def sum(array: Array, axis: Any = None, **options: Any) -> Array:
         return np.add.reduce(array, axis, **options)
 

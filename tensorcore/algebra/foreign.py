@@ -36,7 +36,7 @@ def _scipy(library: Any, array: Any) -> Listing | None:
 
 
 def _pydata(library: Any, array: Any) -> Listing | None:
-    if not isinstance(array, getattr(library, "SparseArray", ())):
+    if getattr(library, "SparseArray", None) not in type(array).__mro__:
         return None
     if not (array.fill_value == 0 or np.isnan(array.fill_value)):
         raise ValueError(

@@ -83,7 +83,7 @@ def multilinear_product(X: Any, matrices: Iterable[Any]) -> Array:
     named = {f"matrices[{m}]": matrix for m, matrix in enumerate(matrices) if matrix is not None}
     modes = [mode for mode, matrix in enumerate(matrices) if matrix is not None]
     with operands({"X": X, **named}) as (tensor, *factors):
-        _check_one_per_mode("matrices", matrices, tensor.ndim)
+        check_one_per_mode("matrices", matrices, tensor.ndim)
         pairs = zip(named, factors, strict=True)
         return _multiply(tensor, dict(zip(modes, pairs, strict=True)))
 
@@ -94,19 +94,21 @@ def mttkrp(X: Any, factors: Iterable[Any], mode: int | str) -> Array:
     `factors` has one entry per mode; the one at `mode` is not read. Of an incomplete tensor, only
     the observed entries count.
     """
+    if hasattr(X, "array_fields") and hasattr(X, "mttkrp"):  # such a model is never expanded
+        return X.mttkrp(factors, mode)
     factors = list(factors)
     pattern, array = _entries_of(X)
     shape = tuple(array.shape) if pattern is None else pattern.shape
     if len(shape) < 2:
         raise ValueError(f"X must have at least 2 modes, got shape {shape}")
-    _check_one_per_mode("factors", factors, len(shape))
+    check_one_per_mode("factors", factors, len(shape))
     target = _mode_of(X, mode, len(shape))
     others = [other for other in range(len(shape)) if other != target]
     named = {f"factors[{other}]": factors[other] for other in others}
     with operands({"X": array, **named}) as (tensor, *matrices):
         check_columns(dict(zip(named, matrices, strict=True)))
         for other, name, matrix in zip(others, named, matrices, strict=True):
-            _check_length(name, matrix.shape[0], "rows", shape, other)
+            check_length(name, matrix.shape[0], "rows", shape, other)
         if pattern is not None:
             return listed_mttkrp(pattern, tensor, matrices, target)
         by_mode = [*matrices[:target], None, *matrices[target:]]
@@ -119,8 +121,8 @@ def _entries_of(X: Any) -> tuple[Pattern | None, Array]:
     if listing := listing_of(X):
         pattern = Pattern(tuple(checked_coordinates(listing.coords, X.shape).T), listing.shape)
         values, complete = listing.values, listing.complete
-    elif isinstance(pattern := getattr(X, "pattern", None), Pattern):
-        values, complete = X.values, X.absent == 0
+    elif isinstance(getattr(X, "pattern", None), Pattern):
+        pattern, values, complete = X.pattern, X.values, X.absent == 0
     else:
         return None, as_array("X", X)
     with operands({"X": values}) as [known]:
@@ -136,7 +138,7 @@ def _multiply(tensor: Array, by_mode: dict[int, tuple[str, Array]]) -> Array:
     matrices: list[Array | None] = [None] * tensor.ndim
     for mode, (name, matrix) in by_mode.items():
         check_columns({name: matrix})
-        _check_length(name, matrix.shape[1], "columns", tensor.shape, mode)
+        check_length(name, matrix.shape[1], "columns", tensor.shape, mode)
         matrices[mode] = matrix
     return backend_of(tensor).compile(_multiply_stored)(Stored.of(tensor), matrices)
 
@@ -169,14 +171,14 @@ def check_columns(matrices: dict[str, Array]) -> None:
             )
 
 
-def _check_one_per_mode(name: str, entries: Sequence[Any], order: int) -> None:
+def check_one_per_mode(name: str, entries: Sequence[Any], order: int) -> None:
     if len(entries) != order:
         raise ValueError(
             f"{name} must have one entry for each of the {order} modes, got {len(entries)}"
         )
 
 
-def _check_length(name: str, length: int, side: str, shape: Sequence[int], mode: int) -> None:
+def check_length(name: str, length: int, side: str, shape: Sequence[int], mode: int) -> None:
     if length != shape[mode]:
         raise ValueError(
             f"{name} has {length} {side} but mode {mode} of the tensor has size {shape[mode]}"

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..diagnostics.quiet import quietly
 from ..plot.chart import Chart, Panel
 
 _DRAWING: Any = {"svg.fonttype": "none", "svg.hashsalt": "tensorcore", "font.size": 10}
@@ -39,7 +39,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], marked: Iterable
 def figure(chart: Chart) -> str:
     """Each panel is an image of its own, so that a narrow window stacks them at full size."""
     # The browser sets the text, and has the letters whose absence matplotlib would warn of.
-    with matplotlib.rc_context(), quietly():
+    with matplotlib.rc_context(), warnings.catch_warnings(action="ignore", category=UserWarning):
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_DRAWING)
         images = "\n".join(map(_image, chart.panels))

@@ -13,9 +13,9 @@ from ..diagnostics import Outliers, RankSelection, SplitHalf, outliers, select_r
 from ..diagnostics.components import Fitted, checked_model
 from ..diagnostics.consistency import LARGEST_CORE, consistency
 from ..diagnostics.halves import compare_halves, draw_halves
-from ..diagnostics.quiet import quietly
 from ..diagnostics.rank_selection import SURVEY
 from ..diagnostics.study import Study
+from ..errors import quietly
 from ..models import Tucker
 from ..plot.modes import axes_of, sample_mode
 

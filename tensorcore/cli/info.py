@@ -21,7 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if is_model_file(arguments.file):
-        _show_model(load_model(arguments.file), arguments.json)
+        saved = load_model(arguments.file)
+        for model in [saved] if isinstance(saved, Model) else saved:
+            _show_model(model, arguments.json)
         return
     found = survey(arguments.file, arguments.name, arguments.modes)
     if arguments.json:

@@ -95,14 +95,20 @@ def _nonzeros(pattern: Pattern, source: Source) -> _Known:
     return pattern, values, None, 1.0
 
 
+def _by_entry(weights: Array, pattern: Pattern) -> Array:
+    """From weights that broadcast to the tensor, or else are one for each entry already."""
+    modes = slice(len(pattern.shape) - weights.ndim, None)
+    if weights.shape[:1] in [(), (1,), pattern.shape[modes][:1]]:
+        rows = zip(pattern.indices[modes], weights.shape, strict=True)
+        weights = weights[tuple(index if size > 1 else 0 for index, size in rows)]
+    return np.broadcast_to(weights.ravel(), pattern.indices[0].shape)
+
+
 def _observed(pattern: Pattern, source: Source) -> _Known:
     values = transfer(source.array, HOST, "cpu").reshape(-1)
     observed, weights, unit = ~np.isnan(values), None, 1.0
     if source.weights is not None and len(values):
-        given = transfer(source.weights, HOST, "cpu")
-        rows = zip(pattern.indices[len(pattern.shape) - given.ndim :], given.shape, strict=True)
-        chosen = given[tuple(index if size > 1 else 0 for index, size in rows)]
-        spread = np.broadcast_to(chosen, values.shape)
+        spread = _by_entry(transfer(source.weights, HOST, "cpu"), pattern)
         weights, unit = check_weights(spread, Stored(np.empty(0), (0,)))
         observed &= weights > 0
         weights = None if np.all(weights[observed] == 1) else weights[observed]

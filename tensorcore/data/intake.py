@@ -10,6 +10,7 @@ from ..algebra.arrays import DTYPES
 from ..algebra.operands import as_array, is_labelled, working_dtype
 from ..models import Labels, Model
 from . import chunked_intake, coordinate_intake, structured_intake
+from .coordinates import IncompleteTensor
 from .dense_intake import prepare_dense
 from .memory import Budget, check_memory_limit, default_limit
 from .readers import Reader
@@ -74,7 +75,8 @@ def _weights(entry_weights: Any, data: Any, shape: tuple[int, ...], lazily: bool
     weights = as_array("entry_weights", entry_weights if reader is None else reader.sample)
     given = tuple((weights if reader is None else reader).shape)
     sizes = zip(reversed(given), reversed(shape), strict=False)
-    if len(given) > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+    fits = len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in sizes)
+    if not (fits or (isinstance(data, IncompleteTensor) and given == (data.nnz,))):
         raise ValueError(f"entry_weights of shape {given} do not broadcast to the data's {shape}")
     if working_dtype(weights).startswith("complex"):
         raise TypeError("entry_weights must be booleans or non-negative reals, got complex numbers")

@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from tensorcore_backends import Array, backend_of
+from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, conj, product
 from ..algebra.equations import NormalEquations
 from ..algebra.operands import placed_like
-from ..algebra.stored import Stored
-from .dense import Dense
 from .form import DataForm
 from .incomplete import Incomplete
-from .residual import Halves
 from .sparse import Sparse
+from .streamed import StreamedWeighted
+from .uneven import Filling
 from .weighted import Weighted
 
 Listed = TypeVar("Listed", Sparse, Incomplete)
@@ -45,8 +44,8 @@ class Deflated:
 
 def leftover(data: DataForm, model: Factors) -> Any:
     """A form of the residual, whose losses are right up to a constant."""
-    if isinstance(data, Weighted):
-        return unbiased_residual(data, model)
+    if isinstance(data, Weighted | StreamedWeighted):
+        return data.filled(Filling(model=model))
     if isinstance(data, Incomplete):
         # Left free, a term would grow where nothing is observed.
         return replace(at_the_entries(data, model), norm_squared=data.norm_squared, shrinkage=0.1)
@@ -58,15 +57,3 @@ def at_the_entries(data: Listed, model: Factors) -> Listed:
     entries, point = data.entries, placed_like(model, data.template)
     rest = entries.with_values(entries.values - entries.model_at(point)[0, :], entries.weights)
     return replace(data, entries=rest, norm_squared=rest.norm_squared())
-
-
-def unbiased_residual(data: Weighted, model: Factors, plus_model: bool = False) -> Dense:
-    """The weighted residual over the mean weight, which estimates the complete one."""
-    compute = backend_of(data.template).compile(_residual)
-    return Dense.of(compute(data, placed_like(model, data.template), plus_model))
-
-
-def _residual(data: Weighted, point: Factors, plus_model: bool) -> Stored:
-    model = Halves.of_cp(point, data.tensor).expand(data.tensor)
-    residual = (data.weighted.values - data.weigh(model).values[0, ...]) / data.mean_weight
-    return Stored(residual + model.values[0, ...] if plus_model else residual, model.axes)

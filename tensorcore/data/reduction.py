@@ -37,7 +37,7 @@ class Reduction(NamedTuple):
 
 def reduce_model(model: Factorization) -> Reduction:
 
-    arrays = {name: on_host(array) * 1.0 for name, array in model._named_arrays().items()}
+    arrays = {name: on_host(array) * 1.0 for name, array in model.named_arrays().items()}
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise ValueError(f"data is a model with NaN or infinity in {name}; give a finite one")

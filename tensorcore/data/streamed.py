@@ -21,8 +21,8 @@ from .row_grams import unpack_pairs
 from .sketch import Sketch
 from .stream import Stream
 from .tile_products import Modes, contracted_lines
-from .tiles import Filling, Request
-from .uneven import Shrinkable
+from .tiles import Request
+from .uneven import Filling, Shrinkable
 
 
 @dataclass
@@ -111,6 +111,8 @@ class StreamedWeighted(InBlocks, Shrinkable):
     observations: float
     is_binary: bool
     shrinkage: float | None = None
+    is_fibrewise = False
+    """That would take a pass to know."""
 
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
         for mode, [rhs, pairs] in self._contractions(factors, True, {}):

@@ -38,7 +38,7 @@ class ModelTensor(Implicit):
 
     @property
     def sample(self) -> Array:
-        with operands(self.model._named_arrays()) as arrays:
+        with operands(self.model.named_arrays()) as arrays:
             return arrays[0]
 
     def prepare(self, source: Source, backend: Backend, device: str, rank: int | None) -> Prepared:
@@ -70,7 +70,7 @@ class ModelTensor(Implicit):
 
     def with_trailing_mode(self) -> "ModelTensor":
         model = self.model
-        with operands(model._named_arrays()) as (first, *rest):
+        with operands(model.named_arrays()) as (first, *rest):
             xp = namespace(first)
             one = xp.ones_like(xp.reshape(first, (-1,))[:1])
             if isinstance(model, CP):

@@ -14,9 +14,9 @@ from .blocks import Block, Term
 from .dense import Dense
 from .dense_intake import divided
 from .form import TuckerFactors
-from .leftover import unbiased_residual
 from .readers import Box
 from .row_grams import FromWeights
+from .uneven import Filling
 from .weighted import Weighted
 
 Tile = Any
@@ -39,16 +39,6 @@ class Request(NamedTuple):
         whole = (box[m] if self.factors[m] is None else slice(None) for m in self.core.axes)
         core = self.core._replace(values=self.core.values[(..., *whole)])
         return _rows(self.factors, box), core, *self.arguments
-
-
-class Filling(NamedTuple):
-    """How to make a complete tensor of one with weights or missing entries."""
-
-    weighted: bool = True
-    """Without a model, whether the values are multiplied by their weights."""
-    model: Factors = ()
-    """A CP model, whose residual is taken as in `unbiased_residual`."""
-    plus_model: bool = False
 
 
 class Recipe(NamedTuple):
@@ -112,9 +102,9 @@ class Recipe(NamedTuple):
         tile = self.tile(*self.arrays(block))
         if self.filling is None:
             return tile
-        weighted, model, plus_model = self.filling
+        weighted, model, _ = self.filling
         if model:
-            return unbiased_residual(tile, _rows(model, block.box), plus_model)
+            return tile.filled(self.filling._replace(model=_rows(model, block.box)))
         return Dense(tile.weighted if weighted else tile.tensor, 0.0)
 
 

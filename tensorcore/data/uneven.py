@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,16 @@ from ..algebra.stored import Stored
 from .complete import Complete, shared_grams
 from .form import TuckerFactors, Uneven
 from .gramian import Gramian
+
+
+class Filling(NamedTuple):
+    """How to make a complete tensor of one with weights or missing entries."""
+
+    weighted: bool = True
+    """Without a model, whether the values are multiplied by their weights."""
+    model: Factors = ()
+    """A CP model, whose weighted residual over the mean weight estimates the complete one."""
+    plus_model: bool = False
 
 
 class Shrinkable(Uneven, ABC):

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensorcore_backends import Array, namespace
+from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import Factors, conj, matmul
 from ..algebra.dimension_tree import mttkrps, projections
 from ..algebra.equations import NormalEquations
+from ..algebra.operands import placed_like
 from ..algebra.stored import Stored, block_count, spans
+from .dense import Dense
 from .form import TuckerFactors, each, present
 from .residual import Halves
 from .row_grams import FromHoles, FromWeights, column_pairs, unpack_pairs
-from .uneven import Shrinkable, tangent
+from .uneven import Filling, Shrinkable, tangent
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,25 @@ class Weighted(Shrinkable):
         """A tensor that is laid out like the values, times the weights."""
         weights = namespace(self.weights).astype(self.weights, model.values.dtype, copy=False)
         return Stored(model.values * weights, model.axes)
+
+    @property
+    def is_fibrewise(self) -> bool:
+        """Whether the weights are the same all along some mode."""
+        return tuple(self.weights.shape) != self.tensor.lengths
+
+    def filled(self, filling: Filling) -> Dense:
+        if not filling.model:
+            return Dense.of(self.weighted if filling.weighted else self.tensor)
+        model, compute = (
+            placed_like(filling.model, self.template),
+            backend_of(self.template).compile,
+        )
+        return Dense.of(compute(Weighted._residual)(self, model, filling.plus_model))
+
+    def _residual(self, point: Factors, plus_model: bool) -> Stored:
+        model = Halves.of_cp(point, self.tensor).expand(self.tensor)
+        residual = (self.weighted.values - self.weigh(model).values[0, ...]) / self.mean_weight
+        return Stored(residual + model.values[0, ...] if plus_model else residual, model.axes)
 
     def cp_equations(self, factors: Sequence[Array]) -> Iterator[tuple[int, NormalEquations]]:
         grams = self.row_grams.grams(factors)

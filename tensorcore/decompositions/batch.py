@@ -25,7 +25,7 @@ from .cp_setup import Method, check_method, check_rank, default_tolerances, lack
 from .cpd import cpd
 from .degeneracy import warn_if_degenerate, warn_if_runaway, warn_if_tucker_runaway
 from .loss_setup import check_loss
-from .options import check_init, check_options, computing
+from .options import Options, check_init, check_options, computing
 from .tucker import tucker
 from .tucker_result import build_tuckers
 from .tucker_setup import check_request
@@ -55,7 +55,7 @@ def cpd_batch(
     loss, or with the algebraic or stochastic method, the tensors are fitted one after another.
     """
     rank = check_rank(rank)
-    checked = check_options((CP, CPBatch), precision=precision, **options)
+    checked = _check_options((CP, CPBatch), precision, options)
     source, single = _read_stack(stack, entry_weights, dtype, checked.init)
     per_mode = parse(constraints, len(single.shape), single.labels)
     loss = check_loss(loss)
@@ -102,7 +102,7 @@ def tucker_batch(
     **options: Any,
 ) -> TuckerBatch:
     """`tucker` of each tensor along axis 0 of `stack`, all run together, as in `cpd_batch`."""
-    checked = check_options((Tucker, TuckerBatch), precision=precision, **options)
+    checked = _check_options((Tucker, TuckerBatch), precision, options)
     source, single = _read_stack(stack, entry_weights, dtype, checked.init)
     init = checked.init[0] if isinstance(checked.init, TuckerBatch) else checked.init
     request = check_request(single, ranks, constraints, core_constraints, init)
@@ -117,6 +117,12 @@ def tucker_batch(
     where = {"backend": backend, "device": device, "precision": precision}
     fit = partial(tucker, **request.arguments(), **where)
     return _one_by_one(TuckerBatch, fit, source, single, options)
+
+
+def _check_options(kinds: tuple[type, ...], precision: Precision, given: dict[str, Any]) -> Options:
+    if refused := sorted(given.keys() & {"checkpoint", "memory_limit"}):
+        raise ValueError(f"a batch takes no {refused[0]}; fit the stack in parts and save each")
+    return check_options(kinds, precision=precision, **given)
 
 
 def _read_stack(stack: Any, entry_weights: Any, dtype: Any, init: Any) -> tuple[Source, Source]:

@@ -36,8 +36,6 @@ class BatchJob:
         build: Callable[[Sequence[Ending]], Any],
         tolerances: tuple[float, float],
     ) -> None:
-        if options.checkpoint is not None:
-            raise ValueError(f"{title} takes no checkpoint; fit the stack in parts and save each")
         self.data, self.options = prepared.form, options
         self.problem = problem._replace(exact=options.precision == "fast")
         self.monitor = Monitor(title, options.progress, options.callback, prepared.objective_unit)

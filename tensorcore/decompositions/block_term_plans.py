@@ -32,7 +32,7 @@ from .block_term_result import Layout, singular_vectors
 from .block_term_starts import grouped, mixed, random_terms, swapped
 from .cp_guess import guess_for
 from .cp_holes import weighted_guesses
-from .cp_repair import _missed_terms
+from .cp_repair import missed_terms
 from .cp_search import CPSearch
 from .job import Job
 from .rounds import Rounds, is_confirmed
@@ -175,7 +175,7 @@ class BlockTermSearch(CPSearch):
             factors = (first, *singular_vectors(lines, self.layout.blocks))
         if not is_clear_cut(weakest_components(data, factors), noise)[0]:
             return False
-        return not _missed_terms(self, CPProblem.free(data), factors, WHITE * noise)[1].size
+        return not missed_terms(self, CPProblem.free(data), factors, WHITE * noise)[1].size
 
     def _run(
         self, name: str, solver: ALS, site: _StandIn, starts: Sequence[Ending], **precision: float

@@ -14,7 +14,7 @@ from ..data.compressed import Compressed
 from ..data.form import present
 from ..data.sketch import Sketch
 from ..data.streamed import Streamed, StreamedWeighted
-from ..data.tiles import Filling
+from ..data.uneven import Filling
 from ..models import Tucker
 from ..solvers.compression import SMALL
 from ..solvers.driver import View

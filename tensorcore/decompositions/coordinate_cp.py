@@ -4,20 +4,21 @@ import numpy as np
 
 from tensorcore_backends import HOST
 
+from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..data.form import DataForm
 from ..data.incomplete import Incomplete
 from ..data.sparse import Sparse
 from ..solvers import ALS
-from ..solvers.assurance import is_clear_cut, weakest_components
 from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending
 from .coordinate_job import narrow
 from .coordinate_starts import spectral_start, widened_start
 from .cp_guess import Guess
+from .cp_holes import is_beyond_doubt
 from .cp_plans import from_guesses
-from .cp_repair import _missed_terms
+from .cp_repair import missed_terms
 from .cp_search import CPSearch
 from .rounds import is_scarce
 
@@ -35,7 +36,9 @@ class CoordinateSearch(CPSearch):
         if not isinstance(data, Sparse | Incomplete):
             return super().sweep_flops(data)
         order, rank, rows = len(data.shape), self.rank, sum(data.shape)
-        flops = 2 * data.entries.count * order**2 * (rank + 2) + rows * rank * (4 * rank + 200)
+        flops: float = 2 * data.entries.count * order**2 * (rank + 2) + rows * rank * (
+            4 * rank + 200
+        )
         if isinstance(data, Incomplete):
             flops += 2 * data.entries.count * order * (rank + 4) ** 2 + rows * (2e4 + 40 * rank**2)
         return float(flops + 8 * order * rank**3)
@@ -86,15 +89,9 @@ def _refined(search: CPSearch, free: CPProblem, start: Ending, counted: bool) ->
     job, solver = search.job, search.chosen or ALS()
     run, limit = (solver.name, solver, free, [start]), 2 * solver.patience
     [ending] = job.search(*run, View(), limit=limit) if counted else job.prepare(*run, limit)
-    clear_cut = ending.converged and _is_clear_cut(search, free, ending)
+
+    def structure(point: Factors) -> float:
+        return float(np.max(missed_terms(search, free, on_host(point), 0.0)[1], initial=0.0))
+
+    clear_cut = ending.converged and is_beyond_doubt(search, free.data, ending, structure)
     return Guess(ending._replace(converged=False), clear_cut)
-
-
-def _is_clear_cut(search: CPSearch, free: CPProblem, ending: Ending) -> bool:
-    weakest, loss = weakest_components(free.data, ending.point)[0], abs(ending.objective)
-    if is_scarce(free.data, search.parameters // 3):
-        return bool(is_clear_cut(weakest, 20 * loss))
-    if is_clear_cut(weakest, loss):
-        return True
-    gains = _missed_terms(search, free, on_host(ending.point), 0.0)[1]
-    return bool(is_clear_cut(weakest, np.max(gains, initial=0.0)))

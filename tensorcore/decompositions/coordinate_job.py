@@ -17,14 +17,13 @@ def narrow(job: Job[Any], bound: Mapping[int, BoundMode]) -> Any:
     `bound` has the modes of the points' first parts. Returns the problem's data.
     """
     fewest = {mode: found.terms.rank for mode, found in bound.items() if _lets_rows_vanish(found)}
-    occupied, build = Occupied.of(job.data.entries, fewest), job._build
+    occupied = Occupied.of(job.data.entries, fewest)
 
     def widened(ending: Ending) -> Ending:
         lines = map(occupied.widen, bound, ending.point)
         return ending._replace(point=(*lines, *ending.point[len(bound) :]))
 
-    job.problem = job.problem._replace(data=occupied.narrow(job.data))
-    job._build = lambda endings: build(list(map(widened, endings)))
+    job.stand_in(occupied.narrow(job.data), widened)
     return job.problem.data
 
 

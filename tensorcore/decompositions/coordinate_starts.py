@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -71,7 +71,9 @@ def widened_start(search: CPSearch, free: CPProblem, point: Factors) -> Ending:
     wide = tuple(np.concat([f[:, sound], s], axis=1) for f, s in zip(point, spare, strict=True))
     [start], problem = job.new_starts(wide), free
     if isinstance(data, Incomplete):
-        problem = free._replace(data=replace(free.data, shrinkage=TEMPERING[0][0]))
+        problem = free._replace(
+            data=replace(cast(Incomplete, free.data), shrinkage=TEMPERING[0][0])
+        )
     sweeps = SCARCE_WIDE_SWEEPS if is_scarce(data, search.parameters) else WIDE_SWEEPS
     name = f"als at rank {wide[0].shape[1]}"
     [start] = job.prepare(name, ALS(), problem, [start], sweeps, tol=0.0)

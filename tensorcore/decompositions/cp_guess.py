@@ -13,6 +13,7 @@ from ..algebra.operands import on_host
 from ..algebra.subspace import widened
 from ..data.compressed import Compressed
 from ..data.dense import Dense
+from ..data.form import DataForm
 from ..solvers import GaussNewton
 from ..solvers.algebraic import algebraic_start
 from ..solvers.algebraic.pencil import groupings, pencil_factors
@@ -41,7 +42,7 @@ class Guess(NamedTuple):
     """How much a sweep over the data may gain on it, and yet leave nothing for a second."""
 
 
-def guess_for(search: CPSearch, data: Dense) -> Guess | None:
+def guess_for(search: CPSearch, data: DataForm) -> Guess | None:
     """A guess for complete data that only resemble the caller's."""
     small = search.compressed(data, search.rank + 2) if search.options.init == "auto" else None
     return None if small is None else guess(search, small, counted=False)

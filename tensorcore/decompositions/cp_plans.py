@@ -11,7 +11,6 @@ from ..algebra.arrays import Factors
 from ..algebra.operands import on_host
 from ..data.compressed import Compressed
 from ..data.dense import Dense
-from ..data.weighted import Weighted
 from ..solvers import ALS, GaussNewton
 from ..solvers.alignment import align
 from ..solvers.compression import SMALL
@@ -19,7 +18,7 @@ from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import HIDDEN, View
 from ..solvers.outcome import Ending, ranked
 from .cp_guess import Guess, guess, singular_terms
-from .cp_holes import weighted_guesses
+from .cp_holes import Fillable, weighted_guesses
 from .cp_repair import repair
 from .cp_search import CPSearch
 from .rounds import is_confirmed
@@ -34,8 +33,8 @@ def plan(search: CPSearch, problem: CPProblem) -> list[Ending]:
     data, options = search.data, search.options
     if options.init == "random" and (search.chosen or options.tol == 0):
         return search.finish_from_scratch([])
-    if isinstance(data, Weighted):
-        return _weighted(search, data, problem)
+    if isinstance(data, Fillable):
+        return from_guesses(search, problem, weighted_guesses(search, data, problem.is_free))
     if not problem.is_free:
         return _constrained(search, data, problem)
     matrix = sum(size > 1 for size in data.shape) <= 2
@@ -62,11 +61,6 @@ def _complete(search: CPSearch, data: Dense) -> list[Ending]:
     wanted = search.affordable_starts(small.core)
     endings = _explore(search, CPProblem.free(small.core), view, guesses, wanted, small.project_all)
     return search.polish(endings, search.newton_if_cheap(GaussNewton(1e-5)))
-
-
-def _weighted(search: CPSearch, data: Weighted, problem: CPProblem) -> list[Ending]:
-    guesses = weighted_guesses(search, data, counted=problem.is_free)
-    return from_guesses(search, problem, guesses)
 
 
 def from_guesses(search: CPSearch, problem: CPProblem, guesses: Sequence[Guess]) -> list[Ending]:

@@ -50,7 +50,7 @@ def repair(
         least = max(
             WORTHWHILE * best.objective, 2 * noise_ceiling(best.objective, search.data.shape)
         )
-        terms, gains = _missed_terms(search, problem, point, least)
+        terms, gains = missed_terms(search, problem, point, least)
         traded = _traded(problem, point, terms, gains, GLARING * best.objective)
         if traded is None:
             break
@@ -63,7 +63,7 @@ def repair(
     return endings
 
 
-def _missed_terms(
+def missed_terms(
     search: CPSearch, problem: CPProblem, point: Factors, least: float
 ) -> tuple[Factors, Array]:
     """Distinct rank-one terms of the residual, and what each explains, at least `least`."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from ..algebra.arrays import Factors, is_complex
 from ..algebra.dimension_tree import balanced_cut
 from ..algebra.operands import on_host
 from ..constraints.binding import BoundMode
+from ..constraints.rule import Free
 from ..data.compressed import Compressed
-from ..data.dense import Dense
 from ..data.form import DataForm, Uneven
 from ..data.weighted import Weighted
 from ..models import CP
@@ -75,13 +76,14 @@ class CPSearch:
         spare = prod(self.data.shape) // 4 if data.shape == self.data.shape else SMALL * 32
         return max(max(spare, SMALL * (8 if isinstance(data, Weighted) else 1)) // each, 1)
 
-    def compressed(self, data: Dense, size: int) -> Compressed | None:
+    def compressed(self, data: Any, size: int) -> Compressed | None:
         """`data` with no mode longer than `size`, unless working on that would save too little."""
         ranks = attainable(data.shape, [size] * len(data.shape))
         if prod(ranks) > max(SMALL, prod(data.shape) // (200 if self.on_gpu else 4)):
             return None
         with self.job.monitor.stage(f"compression to {'×'.join(map(str, ranks))}", data.template):
-            return compress(data, ranks, self.job.rng)
+            free = all(isinstance(mode.rule, Free) for mode in self.modes)
+            return compress(data, ranks, self.job.rng, self.rank if free else None)
 
     def nearby(self, problem: CPProblem) -> CPProblem:
         """`problem` on the host if it is small, where an iteration has the least overhead."""

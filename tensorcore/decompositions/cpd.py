@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorcore_backends import Backend, Precision
 
-from ..algebra.arrays import Factors, product, squared_norms
+from ..algebra.arrays import Factors, product, squared_norms, term_sizes
 from ..algebra.operands import on_host
 from ..constraints import Constraint
 from ..constraints.binding import parse
@@ -18,6 +18,8 @@ from ..data.excerpts import check_explicit
 from ..data.form import Uneven
 from ..data.intake import read_any_source
 from ..data.source import Source
+from ..data.streamed import Streamed
+from ..data.structured import Structured
 from ..data.weighted import Weighted
 from ..models import CP
 from ..solvers import ALS, Algebraic, GaussNewton, Stochastic
@@ -157,6 +159,8 @@ def _continue(search: CPSearch, problem: CPProblem, point: Factors) -> list[Endi
     plain = problem.is_free and isinstance(data, Dense)
     solver = search.chosen or (search.newton_if_cheap(GaussNewton(1e-3)) if plain else ALS())
     starts = job.new_starts(point)
+    if term_sizes(point)[0] > 100 * data.norm_squared:  # the fast loss would cancel to noise
+        job.problem = job.problem._replace(exact=True)
     if not isinstance(solver, ALS):
         # Gradients vanish with a component's size, whereas a sweep finds each size at once.
         shares = product([squared_norms(factor) for factor in point]) / (data.norm_squared or 1)
@@ -168,16 +172,19 @@ def _continue(search: CPSearch, problem: CPProblem, point: Factors) -> list[Endi
 
 def _algebraic(search: CPSearch, settings: Algebraic) -> list[Ending]:
     job, data = search.job, search.data
-    if not isinstance(data, Dense | Weighted):
-        raise ValueError("method='algebraic' needs an array in memory; use method='auto'")
     expand: Any = tuple
+    compressible = isinstance(data, Dense | Structured | Streamed)
+    if compressible and (small := search.compressed(data, search.rank + 2)):
+        data, expand = small.core, small.expand_all
     if isinstance(data, Dense):
-        small = search.compressed(data, search.rank + 2)
-        if small is not None:
-            data, expand = small.core, small.expand_all
         values, observed = on_host(data.tensor).arranged()[0], None
-    else:
+    elif isinstance(data, Weighted):
         values, observed = host_arrays(data)
+    else:
+        raise ValueError(
+            "method='algebraic' needs an array in memory, or complete data that compress to a "
+            "small core; use method='auto'"
+        )
     with job.monitor.stage("algebraic", values):
         factors, description = decompose(values, observed, search.rank, settings, job.rng)
     job.monitor.rename_stage(description)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ..algebra.arrays import Factors, dtype_name, epsilon
+from ..data.form import Measured
 from ..data.source import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
@@ -70,6 +71,11 @@ class Job(Generic[M]):
             self._checkpoint.keep(lambda: saved)
         result: T = saved[0]
         return result
+
+    def stand_in(self, data: Measured, restore: Callable[[Ending], Ending]) -> None:
+        """From now on fit `data`, which have the same losses. `restore` translates the endings."""
+        build, self.problem = self._build, self.problem._replace(data=data)
+        self._build = lambda endings: build(list(map(restore, endings)))
 
     def new_starts(self, points: Factors) -> list[Ending]:
         """One start for each member of `points`."""

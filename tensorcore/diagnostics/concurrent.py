@@ -10,10 +10,10 @@ from tensorcore_backends import Array
 
 from ..constraints import Nonnegative
 from ..decompositions.batch import cpd_batch
+from ..errors import quietly
 from ..models import CP, CPBatch
 from ..solvers.compression import SMALL
 from .components import Fitted
-from .quiet import quietly
 from .study import Study
 
 TOGETHER = 16

@@ -8,11 +8,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..errors import check_nonnegative
+from ..errors import check_nonnegative, quietly
 from ..models import Tucker
 from .components import Fitted, checked_model, column_space, factors_of
 from .projection import project
-from .quiet import quietly
 from .results import Result, plotted, tabulate
 from .study import Study
 

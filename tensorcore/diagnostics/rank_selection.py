@@ -11,12 +11,11 @@ from tensorcore_backends import Array
 
 from ..decompositions.cp_setup import check_rank
 from ..decompositions.cpd import cpd
-from ..errors import check_integer
+from ..errors import check_integer, quietly
 from ..models import Report
 from .components import Fitted, degeneracy, findings
 from .consistency import LARGEST_CORE, consistency
 from .halves import SplitHalf, compare_halves, draw_halves
-from .quiet import quietly
 from .rank_evidence import RankEvidence, objection, recommend
 from .results import BULKY, Result, plotted, tabulate
 from .study import Study

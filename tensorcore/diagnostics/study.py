@@ -23,10 +23,9 @@ from ..decompositions.options import generator
 from ..decompositions.parafac2 import parafac2
 from ..decompositions.transform import like_the_model
 from ..decompositions.tucker import tucker
-from ..errors import check_choice, check_mode
+from ..errors import check_choice, check_mode, quietly
 from ..models import CP, Labels, Parafac2
 from .components import Fitted
-from .quiet import quietly
 
 FITS: dict[str, Any] = {"cp": cpd, "parafac2": parafac2, "tucker": tucker}
 LARGEST_EXPANSION = 10**8

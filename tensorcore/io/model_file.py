@@ -18,6 +18,7 @@ from tensorcore_backends import HOST, Array, find_backend, transfer
 
 from .. import models
 from ..models import Model
+from ..models.batch import Batch
 from .files import FilePath, as_path, reading, replacing
 
 VERSION = 1
@@ -27,9 +28,9 @@ HEADER = "tensorcore_model"
 _NEWER = "it was saved by a newer tensorcore; upgrade to open it"
 
 
-def save_model(model: Model, path: FilePath) -> None:
+def save_model(model: Model | Batch[Any], path: FilePath) -> None:
     """Write `model` to exactly `path`. If that fails, a file already there stays as it was."""
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | Batch):
         raise TypeError(f"model must be a tensorcore model, got {type(model).__name__}")
     arrays: dict[str, Any] = {}
     header = {"version": VERSION, "model": _encode(model, "model", arrays)}
@@ -38,7 +39,7 @@ def save_model(model: Model, path: FilePath) -> None:
         np.savez(stream, allow_pickle=False, **arrays)
 
 
-def load_model(path: FilePath) -> Model:
+def load_model(path: FilePath) -> Any:
     """The model that `model.save(path)` wrote, with NumPy arrays."""
     path = as_path(path)
     with reading(path), path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
@@ -51,7 +52,7 @@ def load_model(path: FilePath) -> Model:
         if header["version"] > VERSION:
             raise ValueError(f"{_NEWER} (format version {header['version']}, not {VERSION})")
         model = _decode(header["model"], archive)
-        if not isinstance(model, Model):
+        if not isinstance(model, Model | Batch):
             raise ValueError("it is damaged: its header describes no model")
     return model
 

@@ -1,5 +1,6 @@
 """Models of equal shape, held as stacks."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -60,6 +61,12 @@ class Batch(Sequence[M]):
         """As a model's `to`."""
         move = mover(self.factors[0], target, device, backend)
         return replace(self, arrays=map_arrays(move, self.arrays))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a model's `save`."""
+        from ..io.model_file import save_model
+
+        save_model(self, path)
 
     def with_reports(self, reports: Sequence[Report]) -> Self:
         rows = zip(self.details, reports, strict=True)

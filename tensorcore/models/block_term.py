@@ -66,7 +66,7 @@ class BlockTerm(Model):
     def _size(self) -> str:
         return f"ranks={self.ranks}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         factors = {f"factors[{mode}]": factor for mode, factor in enumerate(self.factors)}
         return {"weights": self.weights, "dependency": self.dependency, **factors}
 
@@ -79,12 +79,12 @@ class BlockTerm(Model):
 
     def matrices(self) -> Array:
         """What each vector multiplies, stacked along axis 0."""
-        with operands(self._named_arrays()) as (weights, dependency, _, *others):
+        with operands(self.named_arrays()) as (weights, dependency, _, *others):
             return cp_entries(weights, [dependency, *others])
 
     def to_cp(self) -> CP:
         """The same tensor as a CP model, whose columns in mode 0 are linearly dependent."""
-        with operands(self._named_arrays()) as (_, dependency, vectors, *_):
+        with operands(self.named_arrays()) as (_, dependency, vectors, *_):
             return CP(self.weights, (vectors @ dependency, *self.factors[1:]), labels=self.labels)
 
 

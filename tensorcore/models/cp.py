@@ -63,11 +63,11 @@ class CP(Factored):
     def _size(self) -> str:
         return f"rank={self.rank}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         return {"weights": self.weights, **{f"factors[{m}]": f for m, f in enumerate(self.factors)}}
 
     def full(self) -> Array:
-        with operands(self._named_arrays()) as (weights, *factors):
+        with operands(self.named_arrays()) as (weights, *factors):
             return cp_entries(weights, factors)
 
     def at(self, coords: Any) -> Array:

@@ -10,14 +10,14 @@ from tensorcore_backends import Array, backend_of, transfer
 from ..algebra.arrays import conj
 from ..algebra.operands import as_array, operands
 from ..algebra.pattern import checked_coordinates
-from ..algebra.products import _check_length, _check_one_per_mode, check_columns
+from ..algebra.products import check_columns, check_length, check_one_per_mode
 from ..errors import check_mode
 from .base import Model
 
 
 class Factored(Model):
     @abstractmethod
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         """The arrays that define the tensor."""
 
     @staticmethod
@@ -27,8 +27,8 @@ class Factored(Model):
 
     def mttkrp(self, factors: Iterable[Any], mode: int | str) -> Array:
         """`tc.mttkrp` of the tensor that the model stands for, without forming it."""
-        factors, shape, own = list(factors), self.shape, self._named_arrays()
-        _check_one_per_mode("factors", factors, len(shape))
+        factors, shape, own = list(factors), self.shape, self.named_arrays()
+        check_one_per_mode("factors", factors, len(shape))
         target = check_mode(mode, len(shape), self.labels)
         others = {f"factors[{m}]": m for m in range(len(shape)) if m != target}
         named = {f"the model's {name}": array for name, array in own.items()}
@@ -37,7 +37,7 @@ class Factored(Model):
             check_columns(matrices)
             by_mode: list[Array] = [None] * len(shape)
             for name, m in others.items():
-                _check_length(name, matrices[name].shape[0], "rows", shape, m)
+                check_length(name, matrices[name].shape[0], "rows", shape, m)
                 by_mode[m] = conj(matrices[name])
             return self._contracted(arrays[: len(own)], by_mode, target)
 
@@ -45,7 +45,7 @@ class Factored(Model):
     def _indexing(self, coords: Any) -> Iterator[tuple[list[Array], Array]]:
         """The model's arrays, and checked `coords` beside them."""
         indices = checked_coordinates(as_array("coords", coords), self.shape)
-        with operands(self._named_arrays()) as arrays:
+        with operands(self.named_arrays()) as arrays:
             backend = backend_of(arrays[0])
             if backend_of(indices) is not backend or not backend.is_traced(indices):
                 indices = transfer(indices, backend, backend.device_of(arrays[0]))

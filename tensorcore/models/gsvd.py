@@ -26,7 +26,7 @@ class GSVD(Model):
         if isinstance(self.values, list | tuple):
             with operands({f"values[{n}]": row for n, row in enumerate(self.values)}) as rows:
                 vars(self)["values"] = namespace(rows[0]).stack(rows)
-        named = {name: as_array(name, value) for name, value in self._named_arrays().items()}
+        named = {name: as_array(name, value) for name, value in self.named_arrays().items()}
         check_columns(named)
         values, right, *left = named.values()
         if values.shape[0] != len(left):
@@ -50,13 +50,13 @@ class GSVD(Model):
     def _size(self) -> str:
         return f"rank={self.rank}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         left = {f"left[{n}]": factor for n, factor in enumerate(self.left)}
         return {"values": self.values, "right": self.right, **left}
 
     def full(self) -> list[Array]:
         """The matrices that the model stands for."""
-        with operands(self._named_arrays()) as (values, right, *lefts):
+        with operands(self.named_arrays()) as (values, right, *lefts):
             return [(left * values[n, :]) @ right.mT for n, left in enumerate(lefts)]
 
     def plot(self) -> Any:

@@ -28,7 +28,7 @@ class Parafac2(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        named = {name: as_array(name, value) for name, value in self._named_arrays().items()}
+        named = {name: as_array(name, value) for name, value in self.named_arrays().items()}
         check_columns(named)
         scores, loadings, *profiles = named.values()
         if not 0 < len(profiles) == scores.shape[0]:
@@ -55,13 +55,13 @@ class Parafac2(Model):
     def _size(self) -> str:
         return f"rank={self.rank}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         profiles = {f"profiles[{k}]": profile for k, profile in enumerate(self.profiles)}
         return {"scores": self.scores, "loadings": self.loadings, **profiles}
 
     def full(self) -> list[Array]:
         """The slices that the model stands for."""
-        with operands(self._named_arrays()) as (scores, loadings, *profiles):
+        with operands(self.named_arrays()) as (scores, loadings, *profiles):
             return [(profile * scores[k, :]) @ loadings.mT for k, profile in enumerate(profiles)]
 
     def transform(self, new_slices: Any, **options: Any) -> Array:

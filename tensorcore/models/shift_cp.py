@@ -51,7 +51,7 @@ class ShiftCP(Model):
     def _size(self) -> str:
         return f"rank={self.rank}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         """The weights, the factors, and last the shifts and any stretches."""
         factors = {f"factors[{m}]": factor for m, factor in enumerate(self.factors)}
         return {"weights": self.weights, **factors, **self._motion()}
@@ -67,11 +67,11 @@ class ShiftCP(Model):
 
     def profiles(self) -> Array:
         """Each sample's moved copy of `factors[mode]`: samples × length × rank."""
-        with operands(self._named_arrays()) as arrays:
+        with operands(self.named_arrays()) as arrays:
             return namespace(arrays[0]).permute_dims(self._moved_lines(arrays), (1, 2, 0))
 
     def full(self) -> Array:
-        with operands(self._named_arrays()) as arrays:
+        with operands(self.named_arrays()) as arrays:
             weights, scores, *others = arrays[: 1 + len(self.factors)]
             xp, lines = namespace(weights), self._moved_lines(arrays)
             del others[self.mode - 1]

@@ -63,7 +63,7 @@ class TensorTrain(Factored):
     def _size(self) -> str:
         return f"ranks={self.ranks}" if len(self.cores) <= 12 else f"ranks≤{max(self.ranks)}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         return {f"cores[{mode}]": core for mode, core in enumerate(self.cores)}
 
     def __iter__(self) -> Iterator[Array]:
@@ -74,7 +74,7 @@ class TensorTrain(Factored):
             raise ValueError(
                 f"a tensor of shape {self.shape} is too large to form; read entries with at(coords)"
             )
-        with operands(self._named_arrays()) as cores:
+        with operands(self.named_arrays()) as cores:
             return train_entries(cores)
 
     def at(self, coords: Any) -> Array:

@@ -48,7 +48,7 @@ class Tucker(Factored):
     def _size(self) -> str:
         return f"ranks={self.ranks}"
 
-    def _named_arrays(self) -> dict[str, Array]:
+    def named_arrays(self) -> dict[str, Array]:
         return {"core": self.core, **{f"factors[{m}]": f for m, f in enumerate(self.factors)}}
 
     @staticmethod

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from ..algebra.operands import is_labelled
 from ..diagnostics import Jackknife, Outliers, RankSelection, SplitHalf
 from ..diagnostics.components import checked_model
-from ..diagnostics.quiet import quietly
 from ..diagnostics.study import Study
+from ..errors import quietly
 from ..models import CP
 from . import checks, curves, maps
 from .modes import sample_mode

@@ -1,8 +1,6 @@
 """Multilinear partial least squares, as an estimator that scikit-learn accepts but need not be."""
 
-import inspect
 import os
-import sys
 from math import prod
 from typing import Any, Self
 
@@ -15,6 +13,7 @@ from ..data.source import Source
 from ..decompositions.delivery import deliver
 from ..decompositions.reporting import make_report
 from ..errors import check_integer, check_nonnegative
+from ..estimator import Estimator
 from ..models import NPLSModel
 from ..solvers.monitor import Monitor
 from .components import Settings, fit_components
@@ -30,7 +29,7 @@ from .samples import (
 from .validation import CrossValidation, assign_folds, held_out_predictions
 
 
-class NPLS:
+class NPLS(Estimator):
     """Regression of responses on samples that are tensors, through a few rank-one weight tensors.
 
     X and y are centred, not scaled. For a matrix X this is ordinary PLS. NaN means missing.
@@ -158,25 +157,6 @@ class NPLS:
     def intercept_(self) -> Array:
         return self._model.intercept
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def set_params(self, **params: Any) -> Self:
-        known = self.get_params()
-        if unknown := [name for name in params if name not in known]:
-            raise ValueError(f"NPLS has no parameter {unknown[0]!r}; it has {', '.join(known)}")
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = type(self)().get_params()
-        shown = (
-            f"{name}={value!r}"
-            for name, value in self.get_params().items()
-            if repr(value) != repr(defaults[name])
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
@@ -193,10 +173,7 @@ class NPLS:
 
     @property
     def _model(self) -> NPLSModel:
-        if not self.__sklearn_is_fitted__():
-            theirs = sys.modules.get("sklearn.exceptions")
-            error = theirs.NotFittedError if theirs else _NotFittedError
-            raise error("this NPLS is not fitted yet; call fit first")
+        self._require_fit()
         return self.model_
 
     def _read(self, X: Any, y: Any) -> tuple[Source, Array]:
@@ -214,10 +191,6 @@ class NPLS:
             )
         tol = check_nonnegative("tol", self.tol)
         return Settings(shape, count, tol, check_integer("max_iter", self.max_iter))
-
-
-class _NotFittedError(ValueError, AttributeError):
-    """As scikit-learn's, so that `hasattr` is false for the attributes of a fit."""
 
 
 def _as_matrix(responses: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,12 @@ def weakest_components(data: DataForm, factors: Factors) -> Array:
 
 def drop_costs(data: DataForm, factors: Factors) -> Array:
     """For each component, how much the loss rises if it goes and the best-placed factor adapts."""
-    if not isinstance(data, Complete):
-        return _on_data(_weighted_costs, data, factors)
+    if isinstance(data, Complete):
+        return complete_drop_costs(factors)
+    return _on_data(_weighted_costs, data, factors)
+
+
+def complete_drop_costs(factors: Factors) -> Array:
     factors = on_host(factors)
     return _costs(factors, enumerate(map(shared_grams(factors), range(len(factors)))))
 
@@ -44,7 +49,7 @@ def _costs(factors: Factors, grams: Iterable[tuple[int, Array]]) -> Array:
     return xp.min(xp.stack(costs), axis=0)
 
 
-def hidden_components(data: DataForm, factors: Factors, share: float) -> Array:
+def hidden_components(data: Any, factors: Factors, share: float) -> Array:
     """Which components show in the data at less than `share` of what their size would suggest.
 
     A least-squares fit may grow one without bound where entries are missing, for a trifling gain.
@@ -69,7 +74,7 @@ def _on_data(function: Callable[..., Array], data: DataForm, factors: Factors) -
 
 def noise_ceiling(loss: float, shape: tuple[int, ...]) -> float:
     """What the best rank-one term explains of white noise with this sum of squares."""
-    return min(sum(map(math.sqrt, shape)) ** 2 / math.prod(shape), 1.0) * abs(loss)
+    return min(sum(map(math.sqrt, shape)) ** 2 / math.prod(map(float, shape)), 1.0) * abs(loss)
 
 
 def is_clear_cut(weakest: Array, leftover: Array) -> Array:

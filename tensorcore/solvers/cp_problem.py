@@ -36,7 +36,10 @@ class CPProblem(NamedTuple):
         return plain and isinstance(self.data, Dense)
 
     def begin(self, factors: Factors) -> tuple[Factors, Any, Array]:
-        return *begin_all(self.rules, factors), unknown_objective(factors)
+        point, memory = begin_all(self.rules, factors)
+        if self.exact:  # where terms cancel, even a first sweep may fail
+            return point, memory, self.loss(point) + self.penalty(point)
+        return point, memory, unknown_objective(point)
 
     def extrapolate(self, point: Factors, previous: Factors, momentum: Array) -> Factors:
         return straight_ahead(point, previous, momentum)

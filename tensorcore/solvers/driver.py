@@ -167,28 +167,17 @@ class _Members:
 
     def progress(self) -> Progress:
         objectives, finished = self.latest.objectives, tuple(self.endings.values())
-        notes = _notes(self.referee)
+        notes = self.referee.notes()
         return Progress(self.state, self.numbers, objectives, self.problem.exact, notes, finished)
 
     def restore(self, saved: Progress) -> None:
-        _restore(self.referee, saved.referee)
+        self.referee.restore(saved.referee)
         self.monitor.tick(self.referee.iteration)
         self.problem, self.numbers = self.problem._replace(exact=saved.exact), saved.numbers
         self.endings = {ending.start: ending for ending in saved.finished}
         self._continue_from(moved_to(saved.state, self.template))
         running = self.referee.running
         self.latest = Snapshot(self.state, self.numbers, saved.objectives, running, self.view)
-
-
-def _notes(r: Referee) -> Any:
-    return r.iteration, r.running, r._rival, tuple(r._past), r._resolution, r._gains
-
-
-def _restore(r: Referee, notes: Any) -> None:
-    r.iteration, r.running, r._rival, past, r._resolution, r._gains = notes
-    r._past.extend(past)
-    r._objectives = past[-1]
-    r._stopping = r._stopping._replace(max_iter=max(r._stopping.max_iter, r.iteration))
 
 
 def take_members(tree: T, members: Array, template: Array) -> T:

@@ -97,6 +97,17 @@ class Referee:
         self._past = deque((objectives[kept] for objectives in self._past), self._past.maxlen)
         return kept
 
+    def notes(self) -> tuple[Any, ...]:
+        """What it has seen so far, for `restore`."""
+        past = tuple(self._past)
+        return self.iteration, self.running, self._rival, self._resolution, self._gains, past
+
+    def restore(self, notes: tuple[Any, ...]) -> None:
+        self.iteration, self.running, self._rival, self._resolution, self._gains, past = notes
+        self._past.extend(past)
+        self._objectives, limit = past[-1], max(self._stopping.max_iter, self.iteration)
+        self._stopping = self._stopping._replace(max_iter=limit)
+
     def _pace(self) -> Array:
         """The average decrease of late. Restarts and rejected steps make single ones erratic."""
         return np.abs(self._past[0] - self._past[-1]) / (len(self._past) - 1)

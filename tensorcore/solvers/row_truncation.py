@@ -10,7 +10,7 @@ from ..algebra.operands import on_host
 from ..algebra.stored import Stored
 from ..algebra.trains import rank_within
 from .compression import call_on, nearby
-from .truncation import _project, _spectrum, truncate_to_ranks
+from .truncation import project_on, spectrum, truncate_to_ranks
 
 
 class Rows(NamedTuple):
@@ -31,9 +31,9 @@ def leading_rows(
     if allowed is None:
         tensor, (lines, _) = truncate_to_ranks(tensor, (min(rank, columns), columns), method, rng)
     else:
-        lines, tails = _spectrum(tensor, 0, allowed, method, rng)
+        lines, tails = spectrum(tensor, 0, allowed, method, rng)
         rank = rank_within(tails, allowed)
         lines, discarded = on_host(lines)[:, :rank] if rank < rows else None, tails[rank - 1]
-        tensor = tensor if lines is None else call_on(tensor, _project, lines, 0)
+        tensor = tensor if lines is None else call_on(tensor, project_on, lines, 0)
     coordinates = namespace(tensor.values).reshape(tensor.values, tensor.shape)
     return Rows(np.eye(rows) if lines is None else on_host(lines)[0], coordinates, discarded)

@@ -39,7 +39,7 @@ def truncate_to_ranks(
             bases[mode] = _randomized(tensor, mode, rank, rng)
         else:
             bases[mode] = _singular_lines(tensor, mode, rank)
-        tensor = call_on(tensor, _project, bases[mode], mode)
+        tensor = call_on(tensor, project_on, bases[mode], mode)
     return tensor, bases
 
 
@@ -52,10 +52,10 @@ def truncate_to_loss(
     for position, mode in enumerate(modes):
         tensor = nearby(tensor)
         share = allowed / (len(modes) - position)
-        lines, tails = _spectrum(tensor, mode, share, method, rng)
+        lines, tails = spectrum(tensor, mode, share, method, rng)
         rank = 1 + int(np.argmax(tails <= share))
         bases[mode] = on_host(lines)[:, :rank]
-        tensor = call_on(tensor, _project, bases[mode], mode)
+        tensor = call_on(tensor, project_on, bases[mode], mode)
         allowed -= tails[rank - 1]
     return tensor, bases
 
@@ -71,11 +71,11 @@ def principal_axes(
         lines = rotation if rotated[mode] is None else rotation @ rotated[mode]
         phases = leading_phases(lines).conj()
         rotated[mode] = phases * lines
-        core = call_on(core, _project, phases * rotation, mode)
+        core = call_on(core, project_on, phases * rotation, mode)
     return core, rotated
 
 
-def _project(tensor: Stored, lines: Array, mode: int) -> Stored:
+def project_on(tensor: Stored, lines: Array, mode: int) -> Stored:
     return tensor.multiply(conj(lines), mode)
 
 
@@ -109,7 +109,7 @@ def _singular_lines(tensor: Stored, mode: int, count: int) -> Array:
     return lines
 
 
-def _spectrum(
+def spectrum(
     tensor: Stored, mode: int, share: float, method: str, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Lines, and the energy that is discarded after each, down to at most `share`."""
