@@ -14,6 +14,15 @@ PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 AMINO_ACIDS = ROOT.parent / "shared" / "data" / "amino" / "claus.mat"
 AMINO_ACIDS_ERROR = 0.0250485
 
+QUICK_TESTS = {
+    # Each process has a core, which the libraries' own threads would only fight over.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    # On the tests' tiny arrays, JAX spends nearly all its time compiling.
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false",
+}
+
 shared: dict[str, str] = {}
 """Where `environment` left its Python, which the other sessions use."""
 
@@ -31,10 +40,11 @@ def run_module(session: nox.Session, *arguments: str) -> None:
 
 @nox.session(python=False, requires=["environment"])
 def lint(session: nox.Session) -> None:
-    """Check everything with ruff, and the source with strict mypy."""
+    """Check everything with ruff, and the source with strict mypy and for the imports' direction."""
     run_module(session, "ruff", "check", ".")
     run_module(session, "ruff", "format", "--check", ".")
     run_module(session, "mypy")
+    session.run(Path(shared["python"]).with_name("lint-imports"), "--no-cache", external=True)
 
 
 @nox.session(python=False)
@@ -65,7 +75,8 @@ def check_main_job(session: nox.Session, program: Path) -> None:
 @nox.session(python=False, requires=["environment"])
 def tests(session: nox.Session) -> None:
     """Run pytest on every backend. Arguments after -- go to pytest."""
-    run_module(session, "pytest", *session.posargs)
+    session.env.update(QUICK_TESTS)
+    run_module(session, "pytest", *(session.posargs or ["--numprocesses=auto", "--maxprocesses=8"]))
 
 
 @nox.session(python=False, requires=["environment"], default=False)
