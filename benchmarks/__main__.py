@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 from . import (
     algebraic,
     complete,
+    corners,
     coupled,
     eem,
     incomplete,
@@ -64,6 +65,10 @@ TABLES = {
     "algebraic": algebraic.tables,
     "validation": validation.tables,
     "eem": eem.folders,
+    "odd": corners.odd_inputs,
+    "algebra": corners.algebra,
+    "growth": corners.growth,
+    "cold": corners.cold_starts,
     "others": other_models.tables,
     "sparse": sparse.sweeps,
     "sparse-memory": sparse.memory,
