@@ -277,7 +277,6 @@ LEFT = [
     (lambda: nn.LazyLinear(12), "not initialized"),
     (tied, "tied"),
     (lambda: nn.MultiheadAttention(12, 2), "reads its weight"),
-    (lambda: nn.TransformerEncoderLayer(12, 2, 24), "reads its weight"),
     (lambda: nn.Linear(4, 4), "would not shrink at rank 2"),
     (lambda: compress(nn.Linear(24, 24), 8), "part of a compressed layer"),
 ]
@@ -293,6 +292,23 @@ def test_what_cannot_be_handled_is_left_with_the_reason(build, reason):
     assert report.layers
     assert all(reason in row.reason for row in report.layers.values())
     assert reason in str(report)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors:UserWarning")
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_transformer_runs_its_feed_forward_layers_compressed(training, padded, monkeypatch):
+    layer = nn.TransformerEncoderLayer(12, 2, 48, dropout=0, activation="gelu", batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 2).train(training)
+    small, x = compress(encoder, budget=0.7), torch.randn(3, 5, 12)
+    padding = torch.arange(5) >= torch.tensor([[5], [3], [4]]) if padded else None
+    assert len(small.compression_report.ranks) == 4
+    with torch.no_grad():
+        for name in small.compression_report.ranks:
+            encoder.get_submodule(name).weight.copy_(small.get_submodule(name).weight)
+        expected = encoder(x, src_key_padding_mask=padding)
+        monkeypatch.delattr(torch, "_transformer_encoder_layer_fwd")
+        assert_close(small(x, src_key_padding_mask=padding), expected)
 
 
 def test_a_parent_that_reads_the_weight_still_works_and_trains():

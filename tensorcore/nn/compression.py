@@ -120,9 +120,19 @@ def _rebuilt(
             new = replacements[layer] = Factorized(layer, fit.stages)
             rows[name] = LayerReport(before, count_parameters(new), fit.rank, fit.relative_error)
     result = _copy_replacing(module, replacements)
+    _unfuse(result)
     report = CompressionReport(rows, count_parameters(module), count_parameters(result))
     vars(result)["compression_report"] = report
     return result
+
+
+def _unfuse(module: nn.Module) -> None:
+    """In inference, an encoder layer would rebuild its whole weights for one fused kernel."""
+    for part in module.modules():
+        if isinstance(part, nn.TransformerEncoderLayer) and Factorized in map(
+            type, part.children()
+        ):
+            part.activation_relu_or_gelu = 0  # only chooses that kernel, not the activation
 
 
 def _copy_replacing(module: nn.Module, replacements: Mapping[Any, nn.Module]) -> nn.Module:

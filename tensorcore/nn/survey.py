@@ -16,8 +16,6 @@ from .factorized import KINDS, Factorized
 Filter: TypeAlias = str | Iterable[str] | Callable[[str, nn.Module], bool] | None
 
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_READ_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
-"""These hand their children's weights to fused kernels, and would gain nothing."""
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _DTYPES = (torch.half, torch.bfloat16, torch.float, torch.double, torch.cfloat, torch.cdouble)
 
@@ -84,7 +82,7 @@ def _matching(sites: Mapping[str, Site], pattern: object) -> set[str]:
 def _bound_by_parents(module: nn.Module) -> dict[nn.Module, str]:
     reasons = {}
     for parent in module.modules():
-        if isinstance(parent, _READ_WEIGHTS):
+        if isinstance(parent, nn.MultiheadAttention):
             reason = f"{type(parent).__name__} reads its weight directly"
         elif isinstance(parent, Factorized):
             reason = "it is part of a compressed layer"
