@@ -76,6 +76,16 @@ def mapped(form: Explicit, function: Callable[[Array], Array]) -> Explicit:
     return _with_tensor(form, Stored(values, form.tensor.axes), form.weights)
 
 
+def compacted(form: Explicit) -> Explicit:
+    """A large sparse tensor as an array, if it is so full that this takes much less memory."""
+    if not (isinstance(form, Sparse) and 2**16 < prod(form.shape) <= 4 * form.entries.count):
+        return form
+    pattern, values = form.entries.listed()
+    array = np.zeros(form.shape, dtype_name(form.template))
+    array[pattern.indices] = values
+    return Dense.of(Stored.of(moved_to(array, form.template)))
+
+
 class Probe(NamedTuple):
     """Some observed entries that are not zero, on the host."""
 

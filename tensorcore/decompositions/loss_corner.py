@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors
@@ -13,7 +11,7 @@ from ..data.excerpts import excerpt
 from ..solvers.loss_problem import LossProblem
 from ..solvers.outcome import Ending, agrees, ranked
 from .cp_sampling import Sampler, spread_out
-from .loss_search import LossSearch
+from .loss_search import LossSearch, with_redrawn
 from .rounds import CONFIRMATIONS
 
 ENTRIES_PER_UNKNOWN = 200
@@ -31,11 +29,7 @@ def from_corner(search: LossSearch, sampler: Sampler, guesses: Sequence[Ending])
     job, shape, size = search.job, search.data.shape, ENTRIES_PER_UNKNOWN
     while prod(map(len, rows := sampler.corner(size))) < min(FEWEST_ENTRIES, prod(shape)):
         size += size // 4
-    # Other constraints tie rows together, or weigh against the loss of all the data.
-    plain = job.problem.is_by_row and not any(
-        mode.traits.penalized or mode.terms.zeros is not None for mode in search.modes
-    )
-    if not plain or prod(map(len, rows)) > LARGEST_SHARE * prod(shape):
+    if not search.rows_are_free or prod(map(len, rows)) > LARGEST_SHARE * prod(shape):
         return []
     cut = [guess._replace(point=_within(guess.point, rows)) for guess in guesses]
     endings = _hop(search, search.posed_on(excerpt(sampler.form, rows)), cut)
@@ -78,7 +72,5 @@ def _hits(endings: Sequence[Ending], best: Ending) -> int:
 
 
 def _mixed(search: LossSearch, best: Ending, fresh: Ending) -> Ending:
-    rng, rank = search.job.rng, search.rank
-    redrawn = rng.permutation(rank)[:, None] < rng.integers(1, max(rank // 2, 2) + 1)
-    pairs = zip(fresh.point, on_host(best.point), strict=True)
-    return Ending(fresh.start, search.lifted(tuple(np.where(redrawn, *pair) for pair in pairs)))
+    point = with_redrawn(on_host(best.point), fresh.point, search.job.rng)
+    return Ending(fresh.start, search.lifted(point))

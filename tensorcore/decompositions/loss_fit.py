@@ -10,7 +10,7 @@ import numpy as np
 from tensorcore_backends import Backend
 
 from ..constraints import Constraint
-from ..data.excerpts import Probe, check_explicit
+from ..data.excerpts import Probe, check_explicit, compacted
 from ..data.form import Uneven
 from ..data.intake import prepare
 from ..data.scored import Scored, sums_of
@@ -46,6 +46,7 @@ def fit_under(
         )
     prepared = prepare(source, *place, rank)
     check_explicit(prepared.form, "a loss other than 'squared'")
+    prepared = prepared._replace(form=compacted(prepared.form))
     loss, prepared = fitted_to(given, prepared, Probe.of(prepared.form, np.random.default_rng(0)))
     if loss.positive and isinstance(method, LBFGS):
         raise ValueError(

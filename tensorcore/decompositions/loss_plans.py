@@ -1,7 +1,7 @@
 """How a CP fit under another loss than least squares finds its starts and finishes.
 
 Least-squares fits give the first starts, and random ones follow within a budget. A large tensor is
-searched on random blocks.
+searched on random blocks, or pooled if it holds counts.
 """
 
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ from ..solvers.outcome import Ending, ranked
 from . import loss_robust
 from .cp_sampling import Sampler, density_of, explore_sample
 from .loss_corner import from_corner
+from .loss_pooled import from_pooled
 from .loss_search import LossSearch
 
 AUTO_SAMPLES = Stochastic(first=200, last=3200)
@@ -37,6 +38,8 @@ def plan(search: LossSearch, sampling: Stochastic | None, given: Factors | None)
     if job.form.norm_squared == 0 and loss.aims_at_x and given is None:
         given = tuple(np.zeros((1, search.rank, rows)) for rows in search.data.shape)
     automatic = given is None and options.init == "auto"
+    if automatic and not (options.starts or sampling) and (pooled := from_pooled(search)):
+        return search.polish(_explore(search, job.problem, pooled, suffice=True))
     guesses = search.guesses(sampling)[: options.starts] if automatic else []
     if given is not None:
         guesses = [_usable(search, job.new_starts(given)[0])]

@@ -70,6 +70,13 @@ class LossSearch(CPSearch):
         self._work = listed / prod(form.shape) + visits_all
         """For each entry of the tensor, relative to a dense one."""
 
+    @property
+    def rows_are_free(self) -> bool:
+        """Other constraints tie rows together, or weigh against the loss of all the data."""
+        return self.job.problem.is_by_row and not any(
+            mode.traits.penalized or mode.terms.zeros is not None for mode in self.modes
+        )
+
     def sweep_flops(self, data: Any) -> float:
         rank, shape = self.rank, data.shape
         passes = len(shape) * self._work * prod(shape) * (rank * rank + 8 * rank + 100)
@@ -117,9 +124,9 @@ class LossSearch(CPSearch):
         warm = job.prepare("als without the penalty", self.chosen, problem, starts, 10)
         return [Ending(e.start, self.lifted(align(e.point, self.modes)[0])) for e in warm]
 
-    def lifted(self, point: Factors) -> Factors:
+    def lifted(self, point: Factors, share: float = LIFT) -> Factors:
         """For a positive loss, with no entry at zero, where the loss could be infinite."""
-        return tuple(map(_lifted, point)) if self.loss.positive else point
+        return tuple(_lifted(factor, share) for factor in point) if self.loss.positive else point
 
     def suited(self, point: Factors, data: Scored) -> Factors:
         """As `lifted`. A caller's loss may need another scale than the data's: some are tried."""
@@ -168,7 +175,14 @@ def clipped(low: float, high: float, values: Array) -> Array:
     return namespace(values).clip(values, low, high)
 
 
-def _lifted(factor: Array) -> Array:
+def with_redrawn(point: Factors, fresh: Factors, rng: np.random.Generator) -> Factors:
+    """`point` with up to half of its components taken from `fresh`."""
+    rank = point[0].shape[1]
+    redrawn = rng.permutation(rank)[:, None] < rng.integers(1, max(rank // 2, 2) + 1)
+    return tuple(map(partial(np.where, redrawn), fresh, point))
+
+
+def _lifted(factor: Array, share: float) -> Array:
     sizes = np.abs(factor)
     means = sizes.mean(axis=2, keepdims=True)
-    return np.maximum(sizes, LIFT * np.where(means > 0, means, sizes.mean() or 1.0))
+    return np.maximum(sizes, share * np.where(means > 0, means, sizes.mean() or 1.0))
