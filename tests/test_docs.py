@@ -1,6 +1,7 @@
-"""The manual's examples run, its links resolve, and its table of combinations is true."""
+"""The manual's examples run, its links resolve, and its reference and its tables are true."""
 
 import re
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from support import outer_sum, true_error
 
 import tensorcore as tc
+from docs import build_api
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = pytest.mark.parametrize(
@@ -36,6 +38,32 @@ def test_the_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(listed) == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_api_reference_is_complete_and_current():
+    pytest.importorskip("torch")
+    pytest.importorskip("sklearn")
+    assert build_api.undocumented() == []
+    is_current = build_api.PAGE.read_text("utf-8") == build_api.page()
+    assert is_current, "run: python docs/build_api.py"
+
+
+def test_the_example_of_a_backend_is_the_one_that_the_tests_use():
+    plugin = (ROOT / "tests" / "plugin" / "tensorcore_strict.py").read_text("utf-8")
+    assert plugin.split('"""')[-1].strip() in (ROOT / "docs" / "extending.md").read_text("utf-8")
+
+
+def test_the_table_of_layers_is_the_contract():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    _, *layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
+    section = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## Seams")[0]
+    *rows, _ = re.findall(r"^\| `(.*?)` \|", section, re.MULTILINE)
+    assert [row.split("`, `") for row in rows] == [layer.split(" | ") for layer in layers]
 
 
 def combinations():
