@@ -7,6 +7,7 @@ from eem_support import (
     EMISSION,
     EXCITATION,
     aqualog,
+    bump,
     fluorescence,
     labelled,
     lines,
@@ -167,9 +168,9 @@ def lab(tmp_path):
 
 def test_a_folder_is_corrected_back_to_the_truth(lab):
     data, steps, skipped, warnings = eem.prepare(lab)
-    xr.testing.assert_allclose(data, eem.remove_scatter(TRUTH) / area(water()))
+    xr.testing.assert_allclose(data, eem.remove_scatter(TRUTH, below="zero") / area(water()))
     verbs = " ".join(step.split()[0] for step in steps)
-    assert verbs == "Read Corrected Corrected Subtracted Converted Multiplied Marked"
+    assert verbs == "Read Corrected Corrected Subtracted Converted Multiplied Marked Set"
     assert skipped == ["Passed over notes.txt: neither a matrix nor a spectrum."]
     assert not warnings
 
@@ -208,7 +209,31 @@ def test_each_sample_gets_its_own_blank(tmp_path, names):
 def test_what_the_instrument_has_done_is_not_done_again(tmp_path):
     done = aqualog(fluorescence(), "Sample - Blank", "nm\nNormalized by 75.3\n")
     prepared = eem.prepare(write(tmp_path, {"a.dat": done, "blank.dat": aqualog(water())}))
-    assert prepared.data.equals(eem.remove_scatter(TRUTH[:1]))
+    assert prepared.data.equals(eem.remove_scatter(TRUTH[:1], below="zero"))
     assert "Blank subtraction was skipped: the files say that it has been done." in prepared.skipped
     with pytest.raises(ValueError, match="done for a but not for the other"):
         eem.prepare(write(tmp_path, {"b.dat": aqualog(fluorescence())}))
+
+
+def test_a_prepared_folder_determines_a_spectrum_that_ends_early(tmp_path):
+    """Beyond an excitation of 350 nm, all the first dye's emission is cut out with the scatter."""
+    rng = np.random.default_rng(0)
+    spectra = bump(EMISSION[:, None], [320, 440], 15), bump(EXCITATION[:, None], [270, 330], 20)
+    truth = tc.CP(None, [rng.random((6, 2)), *spectra])
+    noisy = rng.normal(truth.full(), 0.003)
+    write(tmp_path, {f"s{k}.csv": plain(matrix) for k, matrix in enumerate(noisy)})
+    model = tc.cpd(eem.prepare(tmp_path).data, 2, constraints="nonnegative")
+    assert tc.diagnostics.match(truth, model, skip_mode=1).weakest > 0.999
+
+
+def test_companions_may_be_plain_arrays():
+    turned = (TRUTH + water()).transpose("excitation", "sample", "emission")
+    for blank in (water().T, water().T[:, None]):
+        xr.testing.assert_allclose(eem.subtract_blank(turned, blank), TRUTH.transpose(*turned.dims))
+    with pytest.raises(ValueError, match="blank has shape"):
+        eem.subtract_blank(turned, water())
+    for spectrum in (np.c_[AXIS, absorbance(AXIS)], (AXIS, absorbance(AXIS))):
+        xr.testing.assert_allclose(eem.correct_inner_filter(TRUTH * dimming(1), spectrum), TRUTH)
+    assert eem.remove_scatter(TRUTH, (9, 0)).equals(
+        eem.remove_scatter(TRUTH, 9, rayleigh=(9, 0), raman=(9, 0))
+    )

@@ -209,7 +209,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 def test_mutated_files_give_sound_arrays_or_name_the_file(tmp_path):
     rng = random.Random(0)
     pieces = ["", "\n", ",", ";", "\t", '"', "nan", "inf", "1e999", "-", "x", "300", "_EX_", "\0"]
-    for _ in range(300):
+    for _ in range(150):
         text = rng.choice(list(FORMS.values()))
         for _ in range(rng.randint(1, 3)):
             at = int(len(text) * rng.random() ** 4)

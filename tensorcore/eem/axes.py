@@ -73,7 +73,8 @@ def landscapes(name: str, array: Any) -> Landscapes:
     if not isinstance(array, xr.DataArray):
         raise TypeError(
             f"{name} must be an xarray.DataArray with emission and excitation wavelengths, "
-            f"as tc.eem.read gives; got {type(array).__name__}"
+            f"as tc.eem.read gives; got {type(array).__name__}. Label it: xarray.DataArray(X, "
+            '{"emission": em, "excitation": ex}, ("sample", "emission", "excitation"))'
         )
     axes = {}
     for kind in _NAMES:

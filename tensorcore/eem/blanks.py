@@ -19,7 +19,7 @@ _NEAR_ENOUGH = 2.5
 
 
 def subtract_blank(eems: xr.DataArray, blank: Any = None) -> xr.DataArray:
-    """`eems` less a blank: a labelled array, a file, or the name of one of the samples.
+    """`eems` less a blank: an array, a file, or the name of one of the samples.
 
     Several blanks are matched to the samples by name, or averaged if all are named as blanks.
     With no `blank`, those among `eems` are used, and left out of the result.
@@ -109,7 +109,21 @@ def _blanks(data: Landscapes, blank: Any) -> Landscapes:
         blank = data.arranged[chosen]
     elif isinstance(blank, str | os.PathLike):
         blank = read(blank)
+    elif isinstance(blank, np.ndarray):
+        blank = _labelled_like(data, blank)
     return landscapes("blank", blank)
+
+
+def _labelled_like(data: Landscapes, blank: Array) -> xr.DataArray:
+    """A plain array lies like the caller's `eems`, with or without the samples' mode."""
+    spectral = data.arranged.dims[-2:]
+    modes = [m for m in data.given.dims if m in spectral or blank.ndim == data.given.ndim]
+    sizes = dict(zip(modes, blank.shape, strict=False))
+    if blank.ndim != len(modes) or any(sizes[m] != data.given.sizes[m] for m in spectral):
+        raise ValueError(
+            f"blank has shape {blank.shape} but eems has {data.given.shape}; label its wavelengths"
+        )
+    return xr.DataArray(blank, {mode: data.given[mode].values for mode in spectral}, modes)
 
 
 def _matched(data: Landscapes, blanks: Landscapes, values: Array) -> Array:

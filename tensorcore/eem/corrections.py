@@ -54,13 +54,9 @@ def _curve(name: str, given: Any, wavelengths: Array, caution: Caution) -> Array
         return np.ones(len(wavelengths))
     if isinstance(given, str | os.PathLike):
         given = read_absorbance(given)
-    if isinstance(given, xr.DataArray) and (given := given.squeeze()).ndim == 1 and given.indexes:
-        axis, values = given[given.dims[0]].values, given.values.astype(float)
-    elif np.ndim(given) == 1 and hasattr(given, "items"):  # a pandas Series
-        axis, values = given.index, np.array(given, float)
-    elif (values := np.array(given, float)).ndim == 2 and 2 in values.shape:
-        axis, values = values.T if values.shape[1] == 2 else values
-    elif values.shape == wavelengths.shape:
+    if spectrum := _spectrum(given):
+        axis, values = spectrum
+    elif (values := np.array(given, float).squeeze()).shape == wavelengths.shape:
         axis = wavelengths
     else:
         raise ValueError(
@@ -69,9 +65,21 @@ def _curve(name: str, given: Any, wavelengths: Array, caution: Caution) -> Array
         )
     if (values < 0).any() or np.isinf(values).any():
         raise ValueError(f"{name} must hold correction factors, which are finite and not negative")
-    return _resampled(f"the {name} correction", axis, values[None], np.sort(wavelengths), caution)[
-        0
-    ]
+    found = _resampled(f"the {name} correction", axis, values[None], np.sort(wavelengths), caution)
+    return found[0]
+
+
+def _spectrum(given: Any) -> tuple[Any, Array] | None:
+    """The wavelengths and values of a labelled vector, of two columns or of two rows."""
+    if isinstance(given, xr.DataArray) and (given := given.squeeze()).ndim == 1 and given.indexes:
+        return given[given.dims[0]].values, given.values.astype(float)
+    if np.ndim(given) == 1 and hasattr(given, "items"):  # a pandas Series
+        return given.index, np.array(given, float)
+    if np.ndim(given) == 2 and 2 in np.shape(given):
+        pairs = np.array(given, float)
+        axis, values = pairs.T if pairs.shape[1] == 2 else pairs
+        return axis, values
+    return None
 
 
 def _resampled(name: str, axis: Any, spectra: Array, wanted: Array, caution: Caution) -> Array:
@@ -90,7 +98,8 @@ def correct_inner_filter(
 ) -> xr.DataArray:
     """`eems` times 10^((A(excitation) + A(emission)) / 2), with A across the fluorescence cell.
 
-    `absorbance` is what `read_absorbance` takes or gives, and is matched to the samples by name.
+    `absorbance` is what `read_absorbance` takes or gives, and is matched to the samples by name;
+    two columns (wavelength, absorbance) serve all samples.
     It was measured over `path_length` cm, and the fluorescence in a cell `cell_width` cm wide.
     """
     return inner_filter_corrected(eems, absorbance, path_length, cell_width, warn)
@@ -104,7 +113,7 @@ def inner_filter_corrected(
         if check_nonnegative(name, length) == 0:
             raise ValueError(f"{name} must be a length in cm above 0")
     if not isinstance(absorbance, xr.DataArray):
-        absorbance = read_absorbance(absorbance)
+        absorbance = _labelled_absorbance(absorbance)
     if absorbance.ndim not in (1, 2):
         raise ValueError(f"absorbance must be (sample, wavelength), got {absorbance.dims}")
     absorbance = absorbance.transpose(..., *{"wavelength"} & set(absorbance.dims))
@@ -136,6 +145,12 @@ def inner_filter_corrected(
             "inner-filter correction is unreliable; dilute and measure again"
         )
     return data.holding(data.values * 10 ** (total / 2))
+
+
+def _labelled_absorbance(given: Any) -> xr.DataArray:
+    if (spectrum := _spectrum(given)) is None:
+        return read_absorbance(given)
+    return xr.DataArray(spectrum[1], [("wavelength", np.asarray(spectrum[0]))])
 
 
 def correct_dilution(eems: xr.DataArray, factor: Any) -> xr.DataArray:

@@ -235,15 +235,19 @@ class _Work:
         return self.steps.append(f"Multiplied by the dilution factors {origin}.")
 
     def remove_scatter(self, options: Mapping[str, Any]) -> None:
-        self.eems = remove_scatter(self.eems, **options)
         rayleigh, _, raman, _ = widths = half_widths(
             *map(options.get, ("width", "rayleigh", "raman"))
         )
+        # Left missing, it leaves a component's loadings free where its other spectrum is near 0.
+        below = options.get("below") or ("zero" if rayleigh else "keep")
+        self.eems = remove_scatter(self.eems, **{**options, "below": below})
         action = "Interpolated across" if options.get("interpolate") else "Marked as missing"
         self.steps.append(
             f"{action} the scatter: Rayleigh within {rayleigh:g} nm of the first order and "
             f"{widths[1]:g} nm of the second, Raman within {raman:g} and {widths[3]:g} nm."
         )
+        if below == "zero":
+            self.steps.append("Set the emission short of the first Rayleigh band to zero.")
 
     def finish(self) -> Prepared:
         if not self.eems.count():

@@ -32,8 +32,8 @@ _NM = {"units": "nm"}
 
 def read(
     path: Paths,
-    *,
     excitation: Any = None,
+    *,
     rows: str | None = None,
     saturated: float | bool = False,
     unmeasured: float | bool = False,

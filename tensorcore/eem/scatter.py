@@ -16,7 +16,7 @@ _RAYLEIGH, _RAMAN = 20, 5
 
 def remove_scatter(
     eems: xr.DataArray,
-    width: float | None = None,
+    width: Any = None,
     *,
     rayleigh: Any = None,
     raman: Any = None,
@@ -55,20 +55,19 @@ def remove_scatter(
 
 def half_widths(width: Any, rayleigh: Any, raman: Any) -> list[float]:
     """Of the first and second Rayleigh band, and of the first and second Raman band."""
-    width = None if width is None else check_nonnegative("width", width)
     return [
-        *_widths("rayleigh", rayleigh, _RAYLEIGH if width is None else width),
-        *_widths("raman", raman, _RAMAN if width is None else width),
+        *_widths("rayleigh", rayleigh, _widths("width", width, [_RAYLEIGH] * 2)),
+        *_widths("raman", raman, _widths("width", width, [_RAMAN] * 2)),
     ]
 
 
-def _widths(name: str, given: Any, default: float) -> list[float]:
+def _widths(name: str, given: Any, defaults: list[float]) -> list[float]:
     pair = list(given) if isinstance(given, list | tuple | np.ndarray) else [given, given]
     if len(pair) != 2:
         raise ValueError(f"{name} must be a half-width in nm, or one for each order; got {given}")
     return [
         default if w is None or w is True else 0 if w is False else check_nonnegative(name, w)
-        for w in pair
+        for w, default in zip(pair, defaults, strict=True)
     ]
 
 
