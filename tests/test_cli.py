@@ -48,6 +48,12 @@ def run(capsys):
     return lambda line, *more: Outcome(main([*line.split(), *more]), *capsys.readouterr())
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built but not rendered, which is slow and has tests of its own."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 def replace_cpd(monkeypatch, failure):
     def fail(*_, **__):
         raise failure
@@ -119,6 +125,7 @@ def test_json_stays_strict_for_numbers_that_it_lacks(run, monkeypatch):
     assert run("cpd X.npy --rank 2 --json").json["starts"] == [1, None, None]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_demo_says_that_it_is_simulated_and_recovers_the_truth(run):
     Path("tensorcore-demo.html").write_text("mine")
     status, out, err = run("demo -o demo.npz")
@@ -284,6 +291,31 @@ def test_info_describes_a_saved_model(run, labelled):
     assert "sample: a, b, c" in run("info fit").out
 
 
+def test_a_saved_batch_is_summarized_but_has_no_report(run):
+    batch = tc.cpd_batch(np.stack([X, 2 * X]), 1)
+    batch.save("batch")
+    facts = run("info batch --json").json
+    assert (facts["model"], facts["shape"]) == ("CPBatch", [2, 6, 7, 8])
+    assert [model["objective"] for model in facts["models"]] == [r.objective for r in batch.reports]
+    assert len(run("info batch").out.splitlines()) == 3
+    assert "batch holds a CPBatch" in run("report batch").err
+
+
+def test_advice_is_in_terms_of_commands(run):
+    Path("wide.csv").write_text("id,a,b\n" + lab.lines((f"s{k}", k, -k) for k in range(9)))
+    Path("eem.csv").write_text(lab.plain(lab.water()))
+    run("cpd X.npy --rank 1 -o fit.npz --checkpoint state.npz")
+    for line, advice in {
+        "info wide.csv": "with --modes",
+        "info X.npy --modes a,b": "--modes names",
+        "info eem.csv": "with 'tensorcore eem'",
+        "info .": "with 'tensorcore eem'",
+        "cpd fit.npz --rank 1": "with 'tensorcore info'",
+        "info state.npz": "checkpoint of a fit",
+    }.items():
+        assert advice in run(line).err
+
+
 def test_rank_prints_a_table_and_draws_it(run):
     status, out, _ = run("rank X.npy --ranks 3 -o ranks.png")
     assert status == 0
@@ -294,6 +326,7 @@ def test_rank_prints_a_table_and_draws_it(run):
     assert found["rank"] == tc.load_model("best.npz").rank == 2
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_report_takes_a_saved_model_with_or_without_its_data(run):
     run("cpd X.npy --rank 2 -o fit.npz")
     alone = run("report fit.npz --json").json
@@ -304,6 +337,7 @@ def test_report_takes_a_saved_model_with_or_without_its_data(run):
     assert "--rank needs a data file" in run("report fit.npz --rank 3").err
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_eem_goes_from_a_folder_to_files(run):
     rng = np.random.default_rng(0)
     amounts = {"=cmd": 1.0} | {f"s{k}": 1 + k / 10 for k in range(1, 12)}

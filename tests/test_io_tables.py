@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -131,3 +132,25 @@ def test_cells_and_numbers():
     assert_array_equal(to_floats(["1,5", "", " NA", "−2"]), [1.5, np.nan, np.nan, -2])
     with pytest.raises(ValueError, match="'1_2' is not a number"):
         to_floats(["1_2"])
+
+
+def test_an_opendocument_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = ("".join(map(cell.format, line.split(","))) for line in CLEAN.splitlines())
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="a">{body}</table:table>')
+    xr.testing.assert_equal(tc.load(tmp_path / "t.ods"), EXPECTED)
+
+
+@pytest.mark.parametrize("row", ["Total,7140,290,64.5", "NA,#DIV/0!,5,1"])
+def test_a_stray_row_does_not_become_a_slab(load, row):
+    longer = pd.concat([FRAME, FRAME.assign(sample=FRAME["sample"] + "b")]).to_csv(index=False)
+    with pytest.raises(ValueError, match="unlike the others"):
+        load(f"{longer}{row}\n")
+
+
+def test_a_constant_column_is_no_mode(load):
+    xr.testing.assert_equal(load(FRAME.assign(unit="RU").to_csv(index=False), "signal"), EXPECTED)

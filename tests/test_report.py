@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from eem_support import EMISSION, EXCITATION, bump
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorcore as tc
@@ -135,7 +136,8 @@ def test_the_page_stands_alone_and_keeps_labels_as_text(analysis, tmp_path):
     assert any(ODD[1] in drawing.itertext() for drawing in drawings)
 
 
-def test_tucker_and_parafac2_have_the_sections_that_are_defined(data, tmp_path):
+def test_tucker_and_parafac2_have_the_sections_that_are_defined(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # most of the time goes there
     slices = [np.nan_to_num(matrix[: 60 + k]) for k, matrix in enumerate(data.values[2:7])]
     tucker = write_report(tc.tucker(data, 2), tmp_path / "t.html", data)
     assert (tucker.core_consistency, tucker.outliers.indices) == (None, [1])

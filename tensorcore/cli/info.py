@@ -8,6 +8,7 @@ from ..io.model_file import is_model_file
 from ..io.survey import plain_labels, survey
 from ..io.variable import format_shape
 from ..models import Model
+from ..models.batch import Batch
 from .fitting import add_file_arguments
 from .output import print_json, print_table, printable, summary
 
@@ -21,9 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if is_model_file(arguments.file):
-        saved = load_model(arguments.file)
-        for model in [saved] if isinstance(saved, Model) else saved:
-            _show_model(model, arguments.json)
+        _show_saved(load_model(arguments.file), arguments.json)
         return
     found = survey(arguments.file, arguments.name, arguments.modes)
     if arguments.json:
@@ -34,16 +33,25 @@ def run(arguments: Namespace) -> None:
         print_table(_rows(facts))
 
 
-def _show_model(model: Model, as_json: bool) -> None:
-    labels = plain_labels(model.labels or {})
+def _show_saved(saved: Model | Batch[Any], as_json: bool) -> None:
     if as_json:
-        sizes = {key: getattr(model, key) for key in ("rank", "ranks") if hasattr(model, key)}
-        report = model.report.to_dict() if model.report else {}
-        kind = type(model).__name__
-        print_json({"model": kind, "shape": model.shape, **sizes, "labels": labels, **report})
+        print_json(_facts(saved))
         return
-    print(model)
-    print_table((summary(model.report) if model.report else {}) | _mode_rows(labels, {}))
+    print(saved)
+    if isinstance(saved, Batch):
+        print_table({str(number): repr(model) for number, model in enumerate(saved)})
+        return
+    labels = plain_labels(saved.labels or {})
+    print_table((summary(saved.report) if saved.report else {}) | _mode_rows(labels, {}))
+
+
+def _facts(saved: Model | Batch[Any]) -> dict[str, Any]:
+    facts = {"model": type(saved).__name__, "shape": saved.shape}
+    if isinstance(saved, Batch):
+        return facts | {"models": list(map(_facts, saved))}
+    sizes = {key: getattr(saved, key) for key in ("rank", "ranks") if hasattr(saved, key)}
+    report = saved.report.to_dict() if saved.report else {}
+    return facts | sizes | {"labels": plain_labels(saved.labels or {})} | report
 
 
 def _rows(facts: dict[str, Any]) -> dict[str, str]:

@@ -24,6 +24,17 @@ COMMANDS = {
 }
 """Modules with `add_arguments(parser)` and `run(arguments)`, whose docstring is their help."""
 
+_ADVICE = {
+    "with modes=": "with --modes",
+    "modes names the": "--modes names the",
+    "another mode=": "another --sample-mode",
+    "give checkpoint=": "give --checkpoint",
+    "with load_model": "with 'tensorcore info' or 'tensorcore report'",
+    "with tc.eem.read": "with 'tensorcore eem'",
+    "with tc.io.load_slices": "with 'tensorcore parafac2'",
+}
+"""The library's advice, and what it means on the command line."""
+
 _FAILED, _MISUSED, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
 
 
@@ -78,10 +89,16 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, (ValueError, TypeError, OSError)):
-        return str(error)
+        return _in_command_terms(str(error))
     if isinstance(error, MemoryError):
         return f"out of memory. {error}"
     return f"{type(error).__name__}: {error}"
+
+
+def _in_command_terms(message: str) -> str:
+    for phrase, advice in _ADVICE.items():
+        message = message.replace(phrase, advice)
+    return message
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

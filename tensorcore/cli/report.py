@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ..io import load, load_model, load_slices
 from ..io.files import as_path
 from ..io.model_file import is_model_file
-from ..models import Parafac2
+from ..models import CP, Parafac2, Tucker
 from .fitting import add_input_arguments, add_nonnegative, check_target, fit_options, read_input
 from .validating import (
     add_choice_arguments,
@@ -64,6 +64,11 @@ def _check_saved(arguments: Namespace) -> "Analysis":
             flag = option.replace("_", "-")
             raise ValueError(f"--{flag} needs a data file, but {arguments.file} is a saved model")
     model, data = load_model(arguments.file), None
+    if not isinstance(model, CP | Parafac2 | Tucker):
+        raise ValueError(
+            f"{arguments.file} holds a {type(model).__name__}, but a report is of one CP, PARAFAC2 "
+            "or Tucker model; 'tensorcore info' summarizes it"
+        )
     if arguments.data:
         source = Namespace(**vars(arguments) | {"file": arguments.data})
         data = read_input(source, load_slices if isinstance(model, Parafac2) else load)

@@ -105,6 +105,8 @@ def _reader(path: Path) -> str:
     for suffix, reader in READERS.items():
         if path.name.lower().endswith(suffix):
             return reader
+    if path.is_dir():
+        raise ValueError("it is a folder; a fluorometer's exports are read with tc.eem.read")
     raise ValueError(f"its name must end in one of {', '.join(READERS)}")
 
 
@@ -132,7 +134,14 @@ def _numbered_matrices(variables: Variables) -> dict[str, list[Variable]]:
 def choose(variables: Variables, name: str | None) -> str:
     """The key of the variable that is meant. A cell is taken only by its name."""
     name = name and name.removeprefix("/")  # as HDF5 writes it
-    variables = {key: v for key, v in variables.items() if key == name or not _CELL.search(key)}
+    cells = {key: v for key, v in variables.items() if key != name and _CELL.search(key)}
+    variables = {key: v for key, v in variables.items() if key not in cells}
+    if cells and not variables:
+        lists = ", ".join(dict.fromkeys(_CELL.sub("", key) for key in cells))
+        raise ValueError(
+            f"it holds only the cell arrays {lists}; name a cell, such as {next(iter(cells))}, "
+            "or read them as slices with tc.io.load_slices"
+        )
     if not variables:
         raise ValueError("it holds no dense array of numbers")
     if name is None:

@@ -22,6 +22,7 @@ _FORMAT = "the format is a header row, a column for each of 2 or more modes, and
 _FEW = 4
 """So few distinct cells in a column tell nothing about its purpose."""
 _LEADING_ZERO = re.compile(r"0\d")
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?")
 
 
@@ -36,7 +37,7 @@ def table_variables(cells: Cells, name: str | None, modes: Sequence[str] | None)
     columns = _columns(cells)
     value = _find(columns, name) if name else next((c for c in columns if c.lower() == "value"), "")
     if modes is None:
-        axes = _guessed_axes(columns, value)
+        axes = _without_remarks(_guessed_axes(columns, value))
     else:
         titles = [_find(columns, mode) for mode in modes]
         axes = {title: _axis(*pd.factorize(columns[title])) for title in titles}
@@ -57,7 +58,10 @@ def _columns(table: Cells) -> dict[str, Array]:
     width = median_high([_filled(row) for row in table.rows(count // 100 or 1)] or [0])
     headers = (n for n, row in enumerate(table.rows()) if _is_header(row, max(width, 3)))
     if (start := next(headers, count)) >= count - 1:
-        raise ValueError(f"no row names its {width} columns; {_FORMAT}")
+        raise ValueError(
+            f"no row names its {width} columns; {_FORMAT}. "
+            "A fluorometer's export is read with tc.eem.read"
+        )
     columns: dict[str, Array] = {}
     for position, column in enumerate(table.columns(start)):
         title, cells = column[0].strip(), column[1:]
@@ -136,6 +140,12 @@ def _guessed_axes(columns: dict[str, Array], value: str) -> dict[str, _Axis]:
     return {title: steady.get(title) or _axis(*coded[title]) for title in distinct}
 
 
+def _without_remarks(axes: dict[str, _Axis]) -> dict[str, _Axis]:
+    """A column that never changes, such as a unit, is no mode if three others are."""
+    varying = {title: axis for title, axis in axes.items() if len(axis.labels) > 1}
+    return varying if len(varying) > 2 else axes
+
+
 def _fills_array(axes: dict[str, _Axis], count: int) -> bool:
     cells = prod(len(axis.labels) for axis in axes.values())
     return len(axes) > 1 and cells < 2 * count and _repeated_row(axes) is None
@@ -157,6 +167,16 @@ def _pivot(value: str, columns: dict[str, Array], axes: dict[str, _Axis]) -> Any
     return xarray.DataArray(entries, [(k, axis.labels) for k, axis in axes.items()], name=value)
 
 
+def _stray_row(labels: Array, positions: Array) -> int | None:
+    """The only row of a label that means a total, or that is the only word among numbers."""
+    counts = np.bincount(positions)
+    if labels.dtype.kind != "U" or np.median(counts) <= 2:
+        return None
+    words = [k for k, label in enumerate(labels) if not is_number(label)]
+    suspects = words if len(words) == 1 else [k for k in words if _TOTAL.fullmatch(labels[k])]
+    return next((int(np.argmax(positions == k)) for k in suspects if counts[k] == 1), None)
+
+
 def _check_axes(axes: dict[str, _Axis]) -> None:
     def place(row: int) -> str:
         return ", ".join(f"{k}={axis.labels[axis.positions[row]]}" for k, axis in axes.items())
@@ -164,6 +184,11 @@ def _check_axes(axes: dict[str, _Axis]) -> None:
     for title, (labels, positions) in axes.items():
         if labels.dtype.kind == "U" and (blank := (labels == "")[positions]).any():
             raise ValueError(f"the row with {place(blank.argmax())} has no {title}; fill it in")
+        if (row := _stray_row(labels, positions)) is not None:
+            raise ValueError(
+                f"the row with {place(row)} is unlike the others in its {title}; "
+                "correct it, or remove it if it is a total"
+            )
     if (row := _repeated_row(axes)) is not None:
         raise ValueError(
             f"it has duplicate rows for {place(row)}; "

@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 from tensorcore_backends import Array
 
+from ..decompositions import checkpoint_file
 from .model_file import HEADER
 from .npy import read_array, read_header
 from .variable import NUMERIC_KINDS, Variable, Variables
@@ -19,6 +20,8 @@ def variables(path: Path) -> Iterator[Variables]:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
         if f"{HEADER}.npy" in members:
             raise ValueError("it holds a saved model, not data; open it with load_model")
+        if f"{checkpoint_file.HEADER}.npy" in members:
+            raise ValueError("it holds the checkpoint of a fit, which is neither data nor a model")
         found = {}
         for member in members:
             with archive.open(member) as stream:

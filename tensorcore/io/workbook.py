@@ -21,7 +21,7 @@ def read_sheets(path: Path) -> dict[str, Rows]:
         book = CalamineWorkbook.from_filelike(stream)
     merges = path.suffix.lower() != ".ods"  # calamine cannot tell them there
     opened = (book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names)
-    sheets = {sheet.name: _rows(sheet) for sheet in opened}
+    sheets = {sheet.name: _rows(sheet, merges) for sheet in opened}
     return {title: rows for title, rows in sheets.items() if rows}
 
 
@@ -48,11 +48,11 @@ def _column_number(letters: bytes) -> int:
     return sum((code - ord("A") + 1) * 26**place for place, code in enumerate(letters[::-1]))
 
 
-def _rows(sheet: Any) -> Rows:
+def _rows(sheet: Any, merges: bool) -> Rows:
     rows = [list(map(_text, row)) for row in sheet.to_python()]
     top, left = sheet.start or (0, 0)
     # A label in cells merged down a column holds for each of their rows.
-    for (first, column), (last, last_column) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, last_column) in sheet.merged_cell_ranges if merges else ():
         if column == last_column and first >= top and 0 <= column - left < sheet.width:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
