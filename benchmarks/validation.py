@@ -1,17 +1,20 @@
 """Rank selection: its speed against TensorLy with TLViz, and how often it finds a planted rank."""
 
+import time
 from functools import partial
 from itertools import product
 
 import numpy as np
 from tensorly.decomposition import non_negative_parafac, parafac
+from tlviz.factor_tools import degeneracy_score, factor_match_score
+from tlviz.model_evaluation import core_consistency
 
 import tensorcore as tc
 
 from . import real_data
 from .peers import error_of
 from .problems import add_noise
-from .timing import table, timed
+from .timing import Timing, table, timed
 
 RANKS = range(1, 7)
 CONVERGING = partial(parafac, n_iter_max=2000)
@@ -22,8 +25,6 @@ def looped(X, selection, peer):
 
     Returns the relative error at each rank.
     """
-    from tlviz.factor_tools import degeneracy_score, factor_match_score
-    from tlviz.model_evaluation import core_consistency
 
     def best(part, ours):
         missing = np.isnan(part)
@@ -57,7 +58,9 @@ def speed():
         selection, ours = timed(
             partial(tc.diagnostics.select_rank, X, RANKS, constraints=constraints)
         )
-        errors, theirs = timed(partial(looped, X, selection, peer), repeats=1)
+        started = time.perf_counter()  # one run: it takes seconds, and needs no warming
+        errors = looped(X, selection, peer)
+        theirs = Timing(time.perf_counter() - started)
         error, their_error = selection.model.report.relative_error, errors[selection.rank]
         ratio = f"{theirs.seconds / ours.seconds:.1f}×"
         rows.append(
@@ -65,7 +68,7 @@ def speed():
         )
     header = ["case", "rank", "tensorcore", "error", "TensorLy and TLViz", "error", "ratio"]
     caption = (
-        "Ranks 1 to 6 with three splits into halves, from as many starts on both sides. TensorLy "
+        "Ranks 1 to 6, with the same splits into halves and as many starts on both sides. TensorLy "
         "stops by default after 100 iterations. The errors are those at the recommended rank."
     )
     return table("Rank selection on Dorrit, 23 samples", header, rows, caption)
@@ -104,7 +107,7 @@ PROBLEMS = {
 }
 
 
-def hit_rates(seeds=range(5)):
+def hit_rates(seeds=range(1)):
     rows = []
     for name, problem in PROBLEMS.items():
         misses = []

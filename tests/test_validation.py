@@ -76,6 +76,11 @@ def test_match_undoes_order_scale_and_signs(dtype):
     assert as_json(found)["permutation"] == [1, -1, 0, 2]
 
 
+def test_match_takes_bare_factors():
+    factors = [np.eye(3)[:, :2] + mode for mode in range(3)]
+    assert match(factors, [f[:, ::-1] for f in factors]).permutation.tolist() == [1, 0]
+
+
 def test_match_scores_by_products_of_cosines():
     a = tc.CP([2.0], [[[1.0], [0]], [[1.0], [0]], [[1.0]]])
     b = tc.CP([1.0], [[[0.6], [0.8]], [[-0.8], [0.6]], [[1.0]]])
@@ -127,7 +132,7 @@ def test_groups_stay_in_one_half():
 def test_select_rank_finds_the_planted_rank(X, rank):
     found = select_rank(X, rank + 1)
     assert (found.rank, found.supported, found.model.rank) == (rank, True, rank)
-    assert found.table[rank - 1].agreeing_starts >= 2
+    assert found.table[rank - 1].agreeing_starts >= 3
     assert as_json(found)["table"][rank - 1]["core_consistency"] > 90
     assert f"Rank {rank + 1} is not supported" in repr(found)
 

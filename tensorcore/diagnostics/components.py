@@ -16,9 +16,11 @@ DEGENERATE = -0.85
 
 
 def checked_model(name: str, model: Any) -> Fitted:
-    """`model`, which may be the pair (weights, factors) that TensorLy uses."""
+    """`model`, which may be the pair (weights, factors) that TensorLy uses, or just factors."""
     if isinstance(model, tuple | list) and len(model) == 2 and isinstance(model[1], tuple | list):
         model = CP(model[0], tuple(model[1]))
+    elif isinstance(model, tuple | list) and {getattr(f, "ndim", 0) for f in model} == {2}:
+        model = CP(None, tuple(model))
     if not isinstance(model, Fitted):
         raise TypeError(
             f"{name} must be a CP, Parafac2 or Tucker model, got {type(model).__name__}; see tc.CP"

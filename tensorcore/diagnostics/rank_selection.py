@@ -20,10 +20,12 @@ from .rank_evidence import RankEvidence, objection, recommend
 from .results import BULKY, Result, plotted, tabulate
 from .study import Study
 
-SURVEY = {"tol": 1e-6}
+SURVEY = {"tol": 1e-5}
 """Enough to compare ranks; surplus components would crawl on without changing a verdict."""
+ROUGH = {"tol": 1e-4, "starts": 4}
+"""For the halves of a rank below one that is supported."""
 GLANCE = {"tol": 1e-4, "starts": 2, "max_iter": 100}
-"""For the halves of a rank that would not be supported even if they agreed."""
+"""For one split of a rank that would not be supported even if they agreed."""
 SAME_FIT = 1e-3
 """Starts whose objectives differ by less than this share agree."""
 FEWEST_STARTS = 4
@@ -96,15 +98,14 @@ def select_rank(
     tried = _checked_ranks(ranks, study)
     pairs = draw_halves(study, groups, check_integer("splits", splits, minimum=0))
     fit = cache(lambda rank: _fit(study, rank))
-    rows, halves = [], {}
-    for rank in tried:
+    rows, halves = list[RankEvidence](), dict[int, SplitHalf]()
+    for rank in reversed(tried):
         following = fit(rank + 1) if rank + 1 in tried else None
         row = _evidence(study, rank, fit(rank - 1) if rank > 1 else None, fit(rank), following)
         if pairs:
-            matters = objection(replace(row, halves_agree=True)) is None
-            halves[rank] = compare_halves(study, rank, pairs, **(SURVEY if matters else GLANCE))
+            halves = {rank: _halves(study, pairs, row, rows), **halves}
             row = replace(row, split_half=halves[rank].weakest, halves_agree=halves[rank].agree)
-        rows.append(row)
+        rows.insert(0, row)
     best, supported, reason = recommend(rows, min(map(len, pairs[0])) if pairs else 0)
     models = {rank: fit(rank) for rank in tried}
     if supported:  # the one model that will be used deserves the fit's full precision
@@ -132,11 +133,21 @@ def _checked_ranks(ranks: Any, study: Study) -> list[int]:
     return tried
 
 
+def _halves(
+    study: Study, pairs: list[tuple[Array, Array]], row: RankEvidence, higher: list[RankEvidence]
+) -> SplitHalf:
+    """They are fitted with care only where they can decide."""
+    if objection(replace(row, halves_agree=True)):
+        return compare_halves(study, row.rank, pairs[:1], **GLANCE)
+    effort = SURVEY if all(map(objection, higher)) else ROUGH
+    return compare_halves(study, row.rank, pairs, **effort)
+
+
 def _fit(study: Study, rank: int) -> Fitted:
     model = study.fit(rank, **SURVEY)
     if len(_report(model).starts) >= FEWEST_STARTS or "starts" in study.options:
         return model
-    return study.fit(rank, starts=FEWEST_STARTS)
+    return study.fit(rank, starts=FEWEST_STARTS, **SURVEY)
 
 
 def _report(model: Fitted) -> Report:
@@ -155,10 +166,6 @@ def _evidence(
     if following:
         next_gain = max(next_gain, loss - _report(following).relative_error ** 2)
     noise = max(_gain_from_noise(study, rank) * loss, study.rounding)
-    slack = SAME_FIT + 16 * float(np.finfo(study.values.dtype).eps) / max(loss, study.rounding**2)
-    agreeing = sum(
-        start - report.objective <= slack * abs(report.objective) for start in report.starts
-    )
     return RankEvidence(
         rank,
         report.explained,
@@ -167,12 +174,21 @@ def _evidence(
         gain / noise,
         next_gain / noise,
         len(report.starts),
-        agreeing,
+        _agreeing_starts(study, report),
         degeneracy(model),
         None,
         False,
         findings(model),
     )
+
+
+def _agreeing_starts(study: Study, report: Report) -> int:
+    """On exact data the starts end at rounding level, where their differences mean nothing."""
+    level = max(16 * float(np.finfo(study.values.dtype).eps), 1e-12)
+    with np.errstate(over="ignore"):
+        rounding = level * np.sum(study.weights * np.abs(study.filled) ** 2)
+    limit = report.objective + SAME_FIT * abs(report.objective) + rounding
+    return sum(bool(start <= limit) for start in report.starts)
 
 
 def _gain_from_noise(study: Study, rank: int) -> float:
