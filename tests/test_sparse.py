@@ -40,6 +40,26 @@ def assert_same_fit(model, reference, dense, weights=1, rtol=1e-4):
     assert model.report.objective == pytest.approx(reference.report.objective, rel=rtol)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_entries_that_share_no_slice_are_fitted(dtype):
+    coords = np.random.default_rng(0).integers(0, 100_000, (3000, 4))
+    data = tc.IncompleteTensor(coords, np.ones(3000, dtype), (100_000,) * 4)
+    model = tc.cpd(data, 2, max_iter=5)
+    error = np.linalg.norm(model.at(coords) - 1) / 3000**0.5
+    assert model.report.relative_error == pytest.approx(error, abs=1e-4)
+
+
+@both
+def test_a_long_mode_may_be_left_whole(kind):
+    dense = example(kind, shape=(40, 6, 35))
+    for ranks in (None, 2, 3), (None, 2, None):
+        start = tc.tucker(np.nan_to_num(dense), ranks, starts=1)
+        options = {"init": start, "tol": 0, "max_iter": 3}
+        model = tc.tucker(listed(kind, dense), ranks, **options)
+        assert_same_fit(model, tc.tucker(dense, ranks, **options), dense)
+
+
 def test_duplicates_add_up_or_raise(place):
     coords, values = [[0, 1], [2, 0], [0, 1]], place.put(np.array([100, 5, 100], np.int8))
     tensor = tc.SparseTensor(coords, values, (3, 2))

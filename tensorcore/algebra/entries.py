@@ -11,6 +11,9 @@ from .operands import doubled, moved_to, on_host
 from .pattern import Grouping, Pattern
 from .stored import Stored
 
+LONG = 32
+"""A mode of more rows that is left whole is sorted by, and not multiplied with the identity."""
+
 
 @dataclass(frozen=True)
 class Entries:
@@ -102,10 +105,16 @@ class Entries:
         self, factors: Sequence[Array | None], mode: int, numbers: Array | None = None
     ) -> Stored:
         """The tensor of the numbers, as in `mttkrp`, times the adjoints of the other factors."""
-        lines = self._explicit(factors, mode)
-        grouping = self.groupings[mode]
-        ordered = self.sorted_values[mode] if numbers is None else self._sorted(numbers, mode)
-        rows_of = dict(zip(_others(range(len(lines)), mode), grouping.others, strict=True))
+        others = _others(range(len(factors)), mode)
+        whole = [m for m in others if factors[m] is None and self.shape[m] > LONG]
+        rows = (mode, *sorted(whole, key=lambda m: -self.shape[m])[: len(others) - 1])
+        lines, grouping = self._explicit(factors, rows), self._grouped_by(rows)
+        if numbers is None and len(rows) == 1:
+            ordered = self.sorted_values[mode]
+        else:
+            numbers = self.weigh(self.values[None, :]) if numbers is None else numbers
+            ordered = namespace(numbers).take(numbers, grouping.positions, axis=1)
+        rows_of = dict(zip((m for m in others if m not in rows), grouping.others, strict=True))
         halves = _halves({other: lines[other].shape[1] for other in rows_of})
         left, right = (
             Picked(_all_pairings([conj(lines[m]) for m in half]), [rows_of[m] for m in half])
@@ -116,25 +125,26 @@ class Entries:
             found = sums.outer_by_row(grouping.starts, ordered, left, right)
         else:
             found = sums.by_row(grouping.starts, ordered, left)[:, :, None, :]
-        axes = (mode, *halves[0], *halves[1])
-        lengths = (found.shape[0], self.shape[mode], *(lines[m].shape[1] for m in axes[1:]))
-        return Stored(xp.reshape(xp.permute_dims(found, (0, 3, 1, 2)), lengths), axes)
+        axes = (*rows, *halves[0], *halves[1])
+        lengths = (self.shape[m] if m in rows else lines[m].shape[1] for m in axes)
+        values = xp.reshape(xp.permute_dims(found, (0, 3, 1, 2)), (found.shape[0], *lengths))
+        return Stored(values, axes)
 
     def tucker_at(self, core: Stored, factors: Sequence[Array | None]) -> Array:
         """The Tucker models' values at the entries: (members, entries)."""
-        lines = self._explicit(factors)
-        merged = max(range(len(lines)), key=lambda mode: core.shape[mode])
-        terms = _all_pairings(_others(lines, merged))
-        terms.insert(merged, core.matrix(merged).mT @ lines[merged])
+        merged = max(range(len(factors)), key=lambda mode: core.shape[mode])
+        terms = _all_pairings(_others(self._explicit(factors, [merged]), merged))
+        terms.insert(merged, _expanded(core, factors, merged).matrix(merged).mT)
         return self.model_at(terms)
 
     def tucker_grams(self, core: Stored, factors: Sequence[Array | None], mode: int) -> Array:
         """As `grams`, for one factor of a Tucker model."""
-        xp, grouping, lines = namespace(self.values), self.groupings[mode], self._explicit(factors)
-        others, rank = _others(range(len(lines)), mode), core.shape[mode]
+        xp, grouping = namespace(self.values), self.groupings[mode]
+        others, rank = _others(range(len(factors)), mode), core.shape[mode]
         merged = max(others, key=lambda other: core.shape[other])
         rest = [other for other in others if other != merged]
-        slices = core.multiply(lines[merged].mT, merged).arranged((mode, *rest, merged))
+        lines = self._explicit(factors, [merged])
+        slices = _expanded(core, factors, merged).arranged((mode, *rest, merged))
         slices = xp.reshape(slices, (core.members, rank, -1, self.shape[merged]))
         # Each slice of the core makes a CP model in the other modes, whose values are regressors.
         terms, sums = _all_pairings([lines[m] for m in rest]), backend_of(slices).entry_sums()
@@ -152,13 +162,25 @@ class Entries:
     def _sorted(self, numbers: Array, mode: int) -> Array:
         return namespace(numbers).take(numbers, self.groupings[mode].positions, axis=1)
 
-    def _explicit(self, factors: Sequence[Array | None], skipped: int = -1) -> list[Array]:
+    def _grouped_by(self, modes: Sequence[int]) -> Grouping:
+        """As if these modes were one."""
+        if len(modes) == 1:
+            return self.groupings[modes[0]]
+        xp, rows = namespace(self.values), self.indices[modes[0]]
+        for mode in modes[1:]:
+            rows = rows * self.shape[mode] + self.indices[mode]
+        order, count = xp.argsort(rows), prod(self.shape[mode] for mode in modes)
+        starts = xp.searchsorted(xp.take(rows, order), xp.arange(count + 1, **like(rows)))
+        others = (xp.take(index, order) for m, index in enumerate(self.indices) if m not in modes)
+        return Grouping(starts, order, tuple(others))
+
+    def _explicit(self, factors: Sequence[Array | None], skipped: Sequence[int]) -> list[Array]:
         """With the identity for each mode that is left whole, unless it is `skipped`."""
         xp = namespace(self.values)
         members = next(factor.shape[0] for factor in factors if factor is not None)
         return [
             xp.broadcast_to(identity(n, self.values), (members, n, n))
-            if lines is None and mode != skipped
+            if lines is None and mode not in skipped
             else lines
             for mode, (lines, n) in enumerate(zip(factors, self.shape, strict=True))
         ]
@@ -178,6 +200,10 @@ def listed_mttkrp(pattern: Pattern, values: Array, matrices: Sequence[Array], mo
 def _mttkrp(grouping: Grouping, ordered: Array, others: Sequence[Array]) -> Array:
     picked = Picked([conj(factor) for factor in others], grouping.others)
     return backend_of(ordered).entry_sums().by_row(grouping.starts, ordered, picked)
+
+
+def _expanded(core: Stored, factors: Sequence[Array | None], mode: int) -> Stored:
+    return core if (lines := factors[mode]) is None else core.multiply(lines.mT, mode)
 
 
 def _others(items: Sequence[Array], mode: int) -> list[Array]:

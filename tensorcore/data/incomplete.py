@@ -71,8 +71,10 @@ class Incomplete(Shrinkable):
 
     def core_curvature(self, core: Stored, factors: TuckerFactors) -> Stored:
         model = self.entries.weigh(self.entries.tucker_at(core, factors))
-        mode = max(present(factors), key=lambda mode: core.shape[mode])
-        image = self.entries.project(factors, mode, model).multiply(conj(factors[mode]), mode)
+        mode = max(range(len(factors)), key=lambda mode: core.shape[mode])
+        image = self.entries.project(factors, mode, model)
+        if (lines := factors[mode]) is not None:
+            image = image.multiply(conj(lines), mode)
         return self._shrunk_core(image, core, factors)
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:

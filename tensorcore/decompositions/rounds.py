@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..algebra.arrays import Factors
 from ..data.form import Measured
 from ..data.uneven import Shrinkable
 from ..solvers import ALS
+from ..solvers.cp_problem import CPProblem
 from ..solvers.driver import View
 from ..solvers.outcome import Ending, agrees, ranked
 from ..solvers.step import Problem, Solver
@@ -24,6 +28,8 @@ SCARCE_STARTS = 32
 TEMPERING = ((0.15, 25), (0.03, 10))
 """Shrinkages, each with its sweeps. At 2 to 6 observations per parameter, ones of about this size
 let several times more random starts find a planted model."""
+FAINT = 1e-4
+"""The least size of a nonzero entry after them, relative to its factor's largest."""
 
 Prepare = Callable[[str, Solver, Problem, Sequence[Ending], float], list[Ending]]
 
@@ -37,7 +43,15 @@ def tempered(prepare: Prepare, problem: Any, starts: Sequence[Ending]) -> list[E
     for shrinkage, sweeps in TEMPERING:
         shrunk = problem._replace(data=replace(problem.data, shrinkage=shrinkage), exact=False)
         starts = prepare(f"als with shrinkage {shrinkage}", ALS(), shrunk, starts, sweeps)
-    return [Ending(start.start, start.point) for start in starts]
+    revive = _revived if isinstance(problem, CPProblem) else tuple
+    return [Ending(start.start, revive(start.point)) for start in starts]
+
+
+def _revived(point: Factors) -> Factors:
+    """Shrinkage all but erases the rows of an isolated entry, and undoing that would overflow."""
+    floors = (FAINT * np.abs(factor).max(axis=(1, 2), keepdims=True) for factor in point)
+    pairs = zip(point, floors, strict=True)
+    return tuple(np.where(np.abs(f) < floor, np.sign(f) * floor, f) for f, floor in pairs)
 
 
 class Rounds(NamedTuple):
