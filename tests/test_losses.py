@@ -154,6 +154,16 @@ def test_huber_finds_a_component_thirty_times_weaker_than_the_first():
     assert true_error(truth, tc.cpd(X, 5, loss="huber")) < 0.002
 
 
+@pytest.mark.parametrize("seed", [0, 3, 7])
+def test_huber_prefers_a_small_sparse_component_to_an_outlier(seed):
+    rng = np.random.default_rng(seed)
+    factors = [rng.standard_normal((15, 4)) * (rng.random((15, 4)) < 0.4) for _ in range(3)]
+    truth = outer_sum(factors)
+    noise, outliers = rng.standard_normal((2, *truth.shape))
+    X = truth + truth.std() * (0.01 * noise + 100 * outliers * (rng.random(truth.shape) < 0.05))
+    assert true_error(truth, tc.cpd(X, 4, loss="huber")) < 0.01
+
+
 def test_huber_is_exact_without_noise_where_least_squares_fails():
     truth = planted(SHAPE, 2)[0]
     X = truth + 50 * (np.random.default_rng(1).random(SHAPE) < 0.05)
@@ -225,7 +235,47 @@ def test_certain_predictions_warn():
 
 def test_the_taxi_counts_beat_what_cp_apr_finds(shared_data):
     X = tc.load(shared_data / "taxi" / "tensor.mat")
-    assert total("poisson", X, tc.cpd(X, 5, loss="poisson")) < 2_690_000
+    # The best of hundreds of starts. Single ones, and cp_apr, end near 2,700,000.
+    model = tc.cpd(listed(tc.SparseTensor, X, X > 0), 5, loss="poisson")
+    assert total("poisson", X, model) < 2_615_000
+
+
+@pytest.mark.parametrize("shape", [(100, 9, 80), (20, 14, 15, 16), (300, 250)])
+def test_a_search_of_pooled_counts_finds_the_optimum_near_the_truth(shape):
+    X, factors = drawn("poisson", shape, 3)
+    X[3] = 0
+    model = tc.cpd(np.asfortranarray(X), 3, loss="poisson", tol=1e-6)
+    assert "pooled" in model.report.stages[0].name
+    near = tc.cpd(X, 3, loss="poisson", tol=1e-6, init=tc.CP(None, factors)).report.objective
+    assert total("poisson", X, model) == pytest.approx(near, rel=1e-4)
+
+
+@NAMES
+def test_new_samples_are_scored_under_the_fit_s_loss(name, tmp_path):
+    X = drawn(name)[0]
+    X[0, :3] = np.nan
+    tc.cpd(X, 2, loss=name, starts=1).save(tmp_path / "model.npz")
+    model = tc.load_model(tmp_path / "model.npz")
+    assert model.loss == name
+    np.testing.assert_allclose(model.transform(X[:4]), model.factors[0][:4], atol=2e-3)
+
+
+def test_a_count_where_the_model_has_none_is_scored():
+    X = drawn("poisson")[0]
+    model = tc.cpd(X * (np.arange(10) > 0), 1, loss="poisson")
+    fitted = tc.CP(model.weights, [model.transform(X), *model.factors[1:]]).full()
+    np.testing.assert_allclose(fitted.sum(axis=(1, 2)), X.sum(axis=(1, 2)))
+
+
+def test_log_odds_and_unknown_losses_are_not_taken_for_least_squares():
+    X = drawn("bernoulli")[0]
+    with pytest.raises(ValueError, match="bernoulli"):
+        tc.diagnostics.core_consistency(tc.cpd(X, 2, loss="bernoulli", starts=1), X)
+    own = Own(FORMULAS["bernoulli"], lambda x, m: expit(m) - x)
+    model = tc.cpd(X, 2, loss=own, starts=1)
+    with pytest.raises(ValueError, match="pass that as loss="):
+        model.transform(X)
+    np.testing.assert_allclose(model.transform(X, loss=own), model.factors[0], atol=1e-3)
 
 
 @pytest.mark.parametrize(

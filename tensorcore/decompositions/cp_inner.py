@@ -20,13 +20,7 @@ ENOUGH = 1e-5, 1e-4
 """The tolerance of such a fit, and what it eases to."""
 
 
-class _InnerJob(Job[Any]):
-    def build(self, endings: Sequence[Ending]) -> Any:
-        """With any rows that the plan has left out."""
-        return self._build(endings)
-
-
-def _points(endings: Sequence[Ending]) -> list[Factors]:
+def _points(endings: Sequence[Ending]) -> list[Any]:
     return [on_host(ending.point) for ending in endings]
 
 
@@ -35,7 +29,7 @@ def without_empty_slices(
 ) -> tuple[Any, Callable[..., Any]]:
     """Coordinate data less the rows that must come out as zero, and a `build` that adds them."""
     quiet = options._replace(checkpoint=None, progress=False)
-    job = _InnerJob("cpd", Prepared(form), CPProblem.free(form), quiet, build, ENOUGH)
+    job = Job("cpd", Prepared(form), CPProblem.free(form), quiet, build, ENOUGH)
     return narrow(job, dict(enumerate(modes))), job.build
 
 
@@ -54,7 +48,7 @@ def least_squares_points(
     )
 
     def fit() -> tuple[Factors, ...]:
-        job = _InnerJob(purpose, Prepared(problem.data), problem, options, _points, ENOUGH)
+        job = Job(purpose, Prepared(problem.data), problem, options, _points, ENOUGH)
         try:
             found = (plan or plans.cp)(plans.search(job, search.rank, modes, None), problem)
         finally:

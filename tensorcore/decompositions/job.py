@@ -52,7 +52,7 @@ class Job(Generic[M]):
         self.problem = problem._replace(exact=options.precision == "fast")
         self.monitor = Monitor(title, options.progress, options.callback, prepared.objective_unit)
         self.resolution = resolution(self.data)
-        self._build, self._tolerances = build, tolerances
+        self.build, self._tolerances = build, tolerances
         self._reached: dict[int, float] = {}
         self._count = 0
         self._leader: Callable[[], list[Ending]] = list
@@ -74,8 +74,8 @@ class Job(Generic[M]):
 
     def stand_in(self, data: Measured, restore: Callable[[Ending], Ending]) -> None:
         """From now on fit `data`, which have the same losses. `restore` translates the endings."""
-        build, self.problem = self._build, self.problem._replace(data=data)
-        self._build = lambda endings: build(list(map(restore, endings)))
+        build, self.problem = self.build, self.problem._replace(data=data)
+        self.build = lambda endings: build(list(map(restore, endings)))
 
     def new_starts(self, points: Factors) -> list[Ending]:
         """One start for each member of `points`."""
@@ -161,6 +161,11 @@ class Job(Generic[M]):
         trusted = self.options.tol is None and min(slack, start.objective) > self.resolution
         return self.finish(solver, [start], 1, start.objective - slack if trusted else math.inf)
 
+    def remeasure(self, endings: Sequence[Ending]) -> None:
+        """Report starts that ran under another objective by their values under the present one."""
+        for ending in endings:
+            self._reached[ending.start] = self._measure(ending._replace(objective=math.nan))[2]
+
     def shortlist(self, endings: Sequence[Ending]) -> list[Ending]:
         """The endings that are worth a last run: the best, and a few other optima."""
         return distinct(endings, self.resolution)[: 1 + ALTERNATIVES]
@@ -183,7 +188,7 @@ class Job(Generic[M]):
                 "raise max_iter, or continue from this model with init=",
                 ConvergenceWarning,
             )
-        best, *others = self._build([row[0] for row in measured])
+        best, *others = self.build([row[0] for row in measured])
         first, *reports = (self._report(*row, lowest) for row in measured)
         others = [
             replace(model, report=report) for model, report in zip(others, reports, strict=True)
@@ -262,7 +267,7 @@ class Job(Generic[M]):
         else:
             objective = history[-1]
         fetch = self._leader
-        self.monitor.record(objective, lambda: self._build(fetch())[0])
+        self.monitor.record(objective, lambda: self.build(fetch())[0])
 
     def relative_squared_error(self, ending: Ending, loss: float) -> float:
         return share_of(loss, self.data.norm_squared)

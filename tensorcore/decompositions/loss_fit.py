@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tensorcore_backends import Backend
 
 from ..constraints import Constraint
-from ..data.excerpts import Probe, check_explicit, compacted
+from ..data.excerpts import Probe
 from ..data.form import Uneven
 from ..data.intake import prepare
 from ..data.scored import Scored, sums_of
@@ -40,14 +40,7 @@ def fit_under(
     method: Method | None,
     options: Options,
 ) -> CP:
-    if source.dtype.startswith("complex"):
-        raise ValueError(
-            "losses other than 'squared' are not supported for complex data; fit real values"
-        )
-    prepared = prepare(source, *place, rank)
-    check_explicit(prepared.form, "a loss other than 'squared'")
-    prepared = prepared._replace(form=compacted(prepared.form))
-    loss, prepared = fitted_to(given, prepared, Probe.of(prepared.form, np.random.default_rng(0)))
+    loss, prepared, _ = fitted_to(given, prepare(source, *place, rank))
     if loss.positive and isinstance(method, LBFGS):
         raise ValueError(
             "a loss that needs nonnegative factors is not supported by method='lbfgs'; "
@@ -73,7 +66,10 @@ def fit_under(
     model = job.conclude(partial(plan, search, sampling, init))
     if isinstance(form, Uneven) and loss.aims_at_x:
         warn_if_runaway(job.form, point_of(model, modes, prepared.unit))
-    if isinstance(loss, Bernoulli) and search.runs_away(point_of(model, modes, prepared.unit)):
+    if isinstance(loss, Bernoulli) and (
+        search.runs_away(point_of(model, modes, prepared.unit))
+        or min(job.monitor.history, default=inf) <= job.resolution
+    ):
         warn(
             "the log-odds grow without bound, since a component predicts some entries with "
             "certainty; lower the rank, or add a Ridge penalty",

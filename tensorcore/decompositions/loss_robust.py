@@ -14,13 +14,15 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import epsilon, gram, product, unit_lines
+from ..algebra.arrays import Factors, epsilon, gram, product, unit_lines
 from ..algebra.operands import on_host
 from ..data.excerpts import mapped
 from ..data.sampled import Sampled
 from ..losses import Absolute, Huber
+from ..solvers.alignment import align
 from ..solvers.loss_problem import LossProblem, Reweighted
-from ..solvers.outcome import Ending, agrees, ranked
+from ..solvers.misfit import Misfit
+from ..solvers.outcome import Ending
 from .loss_search import LossSearch, clipped
 
 EFFICIENT = 1.345 * 1.4826
@@ -33,6 +35,10 @@ SHRINKING = 6
 MOST_STAGES = 40
 MOST_REDRAWS = 4
 CLEARLY_CLOSER = 0.8
+CAP = 3
+"""In thresholds, the residual from which an entry counts as missed."""
+FEW = 5
+"""How many entries a spare component may catch by chance."""
 DOUBLED = 0.5
 """The congruence from which a failed redraw is tried again."""
 
@@ -41,10 +47,15 @@ def has_threshold(search: LossSearch) -> bool:
     return isinstance(search.loss, Huber | Absolute)
 
 
-def without_extremes(search: LossSearch) -> Any:
-    low, high = search.usual_range()
-    margin = EXTREME * max(high - low, getattr(search.loss, "delta", None) or 0.0)
+def without_extremes(search: LossSearch, peak: float = 0.0) -> Any:
+    """`peak` is a value that the model is known to reach."""
+    margin = EXTREME * max(_usual_width(search), peak)
     return mapped(search.job.form, partial(clipped, -margin, margin))
+
+
+def _usual_width(search: LossSearch) -> float:
+    low, high = search.usual_range()
+    return max(high - low, getattr(search.loss, "delta", None) or 0.0)
 
 
 def widen(search: LossSearch, guesses: Sequence[Ending]) -> None:
@@ -60,8 +71,13 @@ def sharpened(
     """The best of the endings, once they have been followed down to the last threshold."""
     given = getattr(search.loss, "delta", None) if continued else None
     best = _followed(search, problem, _leaders(search, endings), given or np.inf)
+    sampled = isinstance(problem.data.sums, Sampled)
+    peak = np.abs(search.probe.model(on_host(best.point))).max(initial=0.0)
+    if not sampled and 2 * peak > EXTREME * _usual_width(search):  # true peaks were clipped too
+        problem = search.posed_on(without_extremes(search, peak))
+        best = _followed(search, problem, [best], given or np.inf)
     # On small blocks, fitting an outlier could pay better than a true component.
-    fixed = continued or search.options.starts or isinstance(problem.data.sums, Sampled)
+    fixed = continued or search.options.starts or sampled or not search.probe.values.size
     for _ in range(0 if fixed else MOST_REDRAWS):
         if better := _redrawn(search, problem, best):
             best = _followed(search, problem, [better], np.inf)
@@ -100,23 +116,27 @@ def _redrawn(search: LossSearch, problem: LossProblem, best: Ending) -> Ending |
 
     A weak component's place may have gone to a double of another, or to an outlier.
     """
-    point, components = on_host(best.point), np.arange(search.rank)[:, None]
-    double = _likeness(best).argmax()
-    smallest = product([np.abs(factor[0]).sum(axis=1) for factor in point]).argmin()
+    point, delta = (
+        on_host(best.point),
+        max(EFFICIENT * _spread(search, best), _threshold(search, best)),
+    )
+    misfit = Misfit(search.probe, CAP * delta)
+    spares = misfit.most_dispensable(point), _likeness(best).argmax()
+
+    def replaced(spare: int, fresh: Factors) -> Factors:
+        return tuple(map(partial(np.where, np.arange(search.rank)[:, None] == spare), fresh, point))
+
     count = min(max(search.affordable_starts(problem.data) // 4, 2), 4)
-    starts = [
-        fresh._replace(point=tuple(map(partial(np.where, components == spare), fresh.point, point)))
-        for fresh, spare in zip(
-            search.random_starts(count, problem.data), cycle((double, smallest))
-        )
-    ]
-    delta = max(EFFICIENT * _spread(search, best), _threshold(search, best))
+    drawn = zip(cycle(spares), search.random_starts(count, problem.data))
+    starts = [fresh._replace(point=replaced(spare, fresh.point)) for spare, fresh in drawn]
     name, wide = "als with a component redrawn", max(delta, search.probe.model(point).std() / 2)
     starts = _run(search, name, problem, starts, wide)
-    kept, *others = _run(search, name, problem, [best, *starts], delta)
-    closer = (each for each in ranked(others) if _spread(search, each) < _spread(search, kept))
-    rival = next(closer, kept)
-    return None if agrees(kept, rival, search.job.resolution) else rival
+    missed = replaced(spares[0], misfit.missed_term(point, search.job.rng))
+    aimed = search.job.new_starts(align(missed, search.modes)[0])
+    starts += _run(search, name, problem, aimed, misfit.cap)
+    endings = _run(search, name, problem, [best, *starts], delta)
+    kept, *misfits = (misfit.of(on_host(ending.point)) for ending in endings)
+    return endings[1 + np.argmin(misfits)] if min(misfits) < 0.999 * kept - FEW else None
 
 
 def _likeness(ending: Ending) -> Array:

@@ -27,7 +27,7 @@ from ..solvers.alignment import align, random_point, share_scale
 from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL
 from ..solvers.cp_problem import CPProblem
-from ..solvers.loss_problem import LossProblem, total_loss
+from ..solvers.loss_problem import LossProblem, lifted, total_loss
 from ..solvers.outcome import Ending, ranked
 from ..solvers.own_loss import OwnLoss
 from ..solvers.starts import balance
@@ -126,7 +126,7 @@ class LossSearch(CPSearch):
 
     def lifted(self, point: Factors, share: float = LIFT) -> Factors:
         """For a positive loss, with no entry at zero, where the loss could be infinite."""
-        return tuple(_lifted(factor, share) for factor in point) if self.loss.positive else point
+        return tuple(lifted(factor, share) for factor in point) if self.loss.positive else point
 
     def suited(self, point: Factors, data: Scored) -> Factors:
         """As `lifted`. A caller's loss may need another scale than the data's: some are tried."""
@@ -180,9 +180,3 @@ def with_redrawn(point: Factors, fresh: Factors, rng: np.random.Generator) -> Fa
     rank = point[0].shape[1]
     redrawn = rng.permutation(rank)[:, None] < rng.integers(1, max(rank // 2, 2) + 1)
     return tuple(map(partial(np.where, redrawn), fresh, point))
-
-
-def _lifted(factor: Array, share: float) -> Array:
-    sizes = np.abs(factor)
-    means = sizes.mean(axis=2, keepdims=True)
-    return np.maximum(sizes, share * np.where(means > 0, means, sizes.mean() or 1.0))

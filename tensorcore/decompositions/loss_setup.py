@@ -3,16 +3,19 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorcore_backends import backend_of
 
+from ..algebra.arrays import is_complex
 from ..algebra.operands import on_host, placed_like
 from ..constraints import Constraint, Fixed, Nonnegative
 from ..constraints.base import Structure
-from ..data.excerpts import Probe
+from ..data.excerpts import Probe, check_explicit, compacted
 from ..data.source import Prepared
 from ..data.sparse import Sparse
 from ..data.weighted import Weighted
@@ -49,9 +52,25 @@ def check_loss(loss: Any) -> Any:
     return None if type(loss) is Squared else loss
 
 
-def fitted_to(given: Any, prepared: Prepared, probe: Probe) -> tuple[Loss, Prepared]:
-    """The loss on the prepared data, and those with the unit of its objective."""
-    form, unit = prepared.form, prepared.unit
+def loss_of(model: CP) -> Any:
+    """That of its fit, as `check_loss` gives it."""
+    if model.loss not in LOSSES:
+        raise ValueError(
+            "model was fitted under a loss of your own, which it does not keep; pass that as "
+            "loss=, or use tc.CP(*model) to treat it as a least-squares fit"
+        )
+    return check_loss(LOSSES[model.loss](*model.loss_parameters))
+
+
+def fitted_to(given: Any, prepared: Prepared) -> tuple[Loss, Prepared, Probe]:
+    """The loss on the prepared data, those with the unit of its objective, and a probe of them."""
+    check_explicit(prepared.form, "a loss other than 'squared'")
+    if is_complex(prepared.form.template):
+        raise ValueError(
+            "losses other than 'squared' are not supported for complex data; fit real values"
+        )
+    form, unit = compacted(prepared.form), prepared.unit
+    probe = Probe.of(form, np.random.default_rng(0))
     _check_domain(given, form, unit)
     if type(given) in LOSSES.values() and (unit == 1 or given.degree is not None):
         loss, degree = given, given.degree or 0
@@ -63,7 +82,7 @@ def fitted_to(given: Any, prepared: Prepared, probe: Probe) -> tuple[Loss, Prepa
     exponent = math.log2(prepared.weight_unit) + (degree - 2) * math.log2(unit)
     if abs(exponent) > 1000:
         raise ValueError(f"data near {unit:.0e} are too extreme for this loss; rescale them")
-    return loss, prepared._replace(weight_unit=2.0**exponent)
+    return loss, prepared._replace(form=form, weight_unit=2.0**exponent), probe
 
 
 def _check_domain(loss: Any, form: Any, unit: float) -> None:
@@ -131,16 +150,23 @@ class LossJob(Job[CP]):
         tolerances: tuple[float, float],
     ) -> None:
         under_loss = prepared._replace(form=problem.data)
-        super().__init__("cpd", under_loss, problem, options, build, tolerances)
+        super().__init__(
+            "cpd", under_loss, problem, options, partial(self._marked, build), tolerances
+        )
         self.form, self.unit, self.problem = prepared.form, prepared.unit, problem
+        self._kind = type(problem.entrywise)
         if isinstance(problem.entrywise, OwnLoss):
+            self._kind = type(problem.entrywise.given.loss)
             unit = prepared.objective_unit
             self.monitor = _SignedMonitor("cpd", options.progress, options.callback, unit)
 
-    def remeasure(self, endings: Sequence[Ending]) -> None:
-        """Report starts that ran under another loss by their objectives under this one."""
-        for ending in endings:
-            self._reached[ending.start] = self._measure(ending._replace(objective=math.nan))[2]
+    def _marked(self, build: Callable[..., Sequence[CP]], endings: Sequence[Ending]) -> list[CP]:
+        """The models know their loss, with the threshold that it has by now."""
+        loss = self.problem.entrywise
+        name = next((name for name, kind in LOSSES.items() if kind is self._kind), "custom")
+        lengths = astuple(loss) if type(loss) is self._kind else ()
+        parameters = tuple(float(length * self.unit) for length in lengths if length is not None)
+        return [replace(m, loss=name, loss_parameters=parameters) for m in build(endings)]
 
     def relative_squared_error(self, ending: Ending, loss: float) -> float:
         [squares], _ = measure(CPProblem.free(self.form), [ending], doubt=True)

@@ -18,6 +18,8 @@ from ..data.source import Source
 from ..errors import check_mode
 from ..models import CP, Model
 from .delivery import deliver
+from .loss_setup import check_loss, fitted_to, kept_nonnegative, loss_of
+from .loss_transform import scores_under
 from .options import computing
 
 UPDATES = 2000
@@ -30,6 +32,7 @@ def transform(
     mode: int | str,
     *,
     constraints: Any = "fitted",
+    loss: Any = "fitted",
     entry_weights: Any = None,
     backend: str | None = None,
     device: Any = None,
@@ -42,13 +45,19 @@ def transform(
         given = from_row_constraints(model.row_constraints.get(mode, ()))
     else:
         given = parse(constraints, 1, None)[0]
+    loss = loss_of(model) if isinstance(loss, str) and loss == "fitted" else check_loss(loss)
     weights, matrices = on_host((model.weights, model.factors))
     rows = source.shape[mode]
     lines = [matrix.T[None] for matrix in matrices]
     lines[mode] = np.zeros((1, model.rank, rows))
-    with computing(source, backend, device, precision) as (chosen, place):
-        form, unit, weight_unit = prepare(source, chosen, place, model.rank)
-        double = DTYPES[2 * source.dtype.startswith("complex") + 1]
+    double = DTYPES[2 * source.dtype.startswith("complex") + 1]
+    working = source if loss is None else source._replace(dtype=double)
+    with computing(working, backend, device, precision) as (chosen, place):
+        prepared = prepare(working, chosen, place, model.rank)
+        if loss is not None:
+            loss, prepared, probe = fitted_to(loss, prepared)
+            [given] = kept_nonnegative([given]) if loss.positive else [given]
+        form, unit, weight_unit = prepared
         [bound] = bind([given], [rows], [model.rank], double, unit, weight_unit=weight_unit)
         # Where the fit kept the scores' scale it penalized them as they are; else with the weights.
         sizes = np.ones(model.rank) if bound.traits.fixes_scale else np.abs(weights)
@@ -59,8 +68,11 @@ def transform(
         lines[other] = lines[other] * (scale / unit)
         point = placed_like(tuple(line.astype(double) for line in lines), form.template)
         equations = on_host(backend_of(form.template).compile(_equations)(form, point, mode))
-        scores = _solve(bound.rule, equations)[0] * scale
-        return deliver(source, (scores / np.where(live, sizes, np.inf)[:, None]).T)
+        scores = _solve(bound.rule, equations)
+        if loss is not None:
+            lines[mode] = scores if loss.aims_at_x else lines[mode]
+            scores = scores_under(loss, form, probe, tuple(lines), mode, bound.rule)
+        return deliver(source, (scores[0] * scale / np.where(live, sizes, np.inf)[:, None]).T)
 
 
 def _new_samples(model: CP, new_data: Any, mode: int, entry_weights: Any) -> Source:

@@ -19,11 +19,13 @@ from ..data.intake import prepare, read_source
 from ..data.slice_intake import read_slices
 from ..data.source import Source
 from ..decompositions.cpd import cpd
+from ..decompositions.loss_setup import check_loss, loss_of
 from ..decompositions.options import generator
 from ..decompositions.parafac2 import parafac2
 from ..decompositions.transform import like_the_model
 from ..decompositions.tucker import tucker
 from ..errors import check_choice, check_mode, quietly
+from ..losses import Bernoulli
 from ..models import CP, Labels, Parafac2
 from .components import Fitted
 
@@ -75,7 +77,7 @@ class Study:
 
     @classmethod
     def of(cls, model: Fitted, data: Any, mode: Any, options: Mapping[str, Any]) -> Self:
-        """The data of `model`, by default with the constraints that it remembers."""
+        """The data of `model`, by default with the constraints and the loss that it remembers."""
         if is_labelled(data) and model.labels and set(data.dims) == set(model.labels):
             unique = all(index.is_unique for index in data.indexes.values())
             data = like_the_model(data, model, -1) if unique else data.transpose(*model.labels)
@@ -84,6 +86,8 @@ class Study:
         recorded = model.row_constraints if isinstance(model, CP) else recorded
         known = {position: from_row_constraints(rows) for position, rows in recorded.items()}
         mode = check_mode(mode, len(model.shape), model.labels) if model.labels else mode
+        if isinstance(model, CP) and model.loss != "squared" and "loss" not in options:
+            options = {**options, "loss": loss_of(model)}
         study = cls.read(data, kind, mode, {"constraints": known, **options})
         ragged = isinstance(model, Parafac2) and model.lengths != tuple(study.lengths)
         if ragged or study.values.shape != model.shape:
@@ -216,7 +220,7 @@ def _checked_options(kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
         )
     if not isinstance(options.get("init", "auto"), str):
         raise TypeError("init must be 'auto' or 'random': fits from one model are not independent")
-    if options.get("loss") == "bernoulli":
+    if isinstance(check_loss(options.get("loss", "squared")), Bernoulli):
         raise ValueError("loss='bernoulli' is not supported: residuals need a model of the values")
     return dict(options)
 

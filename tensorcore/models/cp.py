@@ -32,6 +32,10 @@ class CP(Factored):
         default_factory=dict, kw_only=True
     )
     """By mode, the constraints of the fit that `transform` applies."""
+    loss: str = field(default="squared", kw_only=True)
+    """The name of the fit's loss, or "custom" for an object of the caller's."""
+    loss_parameters: tuple[float, ...] = field(default=(), kw_only=True)
+    """The arguments of that loss's class in `tc.losses`, such as Huber's threshold."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,8 +90,9 @@ class CP(Factored):
     def transform(self, new_data: Any, mode: int | str = 0, **options: Any) -> Array:
         """The rows that new samples would have in `factors[mode]`, with the rest held fixed.
 
-        Missing entries and the mode's row-wise constraints are honoured. The options are
-        `constraints` (in place of the fit's), `entry_weights`, `backend`, `device` and `precision`.
+        Missing entries, the fit's loss and the mode's row-wise constraints are honoured. The
+        options are `constraints` and `loss` (in place of the fit's), `entry_weights`, `backend`,
+        `device` and `precision`.
         """
         from ..decompositions.transform import transform
 

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import Factors, at_least, epsilon, identity, tiny
@@ -139,6 +141,13 @@ class LossProblem(NamedTuple):
 def total_loss(data: Scored, loss: Loss, point: Factors) -> Array:
     [by_slice] = data.sums.slice_losses(loss, point, [len(point) - 1])
     return namespace(by_slice).sum(by_slice, axis=1)
+
+
+def lifted(factor: Array, share: float) -> Array:
+    """A NumPy factor's sizes, raised to that share of their line's mean."""
+    sizes = np.abs(factor)
+    means = sizes.mean(axis=2, keepdims=True)
+    return np.maximum(sizes, share * np.where(means > 0, means, sizes.mean() or 1.0))
 
 
 def _known_false(mask: Array) -> bool:
