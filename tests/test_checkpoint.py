@@ -2,16 +2,20 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore.decompositions import checkpoint
 
 RNG = np.random.default_rng(5)
 CLEAN = tc.CP(None, [RNG.random((rows, 3)) for rows in (9, 16, 8)]).full()
 NOISY = CLEAN + 0.1 * RNG.standard_normal(CLEAN.shape)
 HOLED = np.where(RNG.random(CLEAN.shape) < 0.3, np.nan, NOISY)
+COUNTS = RNG.poisson(3 * CLEAN)
+SPARSE = tc.SparseTensor(np.argwhere(COUNTS), COUNTS[COUNTS > 0], COUNTS.shape)
 SLOW = {"method": "als", "init": "random", "tol": 0}
 
 FITS = {
@@ -23,6 +27,11 @@ FITS = {
     "newton": lambda **more: tc.cpd(NOISY, 3, method="gauss-newton", init="random", **more),
     "lbfgs": lambda **more: tc.cpd(NOISY, 2, method="lbfgs", init="random", starts=2, **more),
     "exact": lambda **more: tc.cpd(CLEAN, 2, init="random", seed=np.random.default_rng(1), **more),
+    "sparse": lambda **more: tc.cpd(SPARSE, 2, **more),
+    "poisson": lambda **more: tc.cpd(SPARSE, 2, loss="poisson", **more),
+    "huber": lambda **more: tc.cpd(NOISY, 2, loss="huber", **more),
+    "stochastic": lambda **more: tc.cpd(NOISY, 2, method="stochastic", **more),
+    "streamed": lambda **more: tc.cpd(HOLED, 2, memory_limit="20kB", **more),
     "tucker": lambda **more: tc.tucker(HOLED, 2, **more),
     "parafac2": lambda **more: tc.parafac2(list(NOISY), 2, starts=2, **more),
     "coupled": lambda **more: tc.coupled([NOISY, NOISY[:, 0]], 2, ["ijk", "il"], **more),
@@ -112,6 +121,20 @@ def test_the_checkpoint_of_another_fit_is_refused_and_kept(change, path):
     with pytest.raises(ValueError, match="belongs to another fit"):
         tc.cpd(**call | change)
     assert path.read_bytes() == content
+
+
+def test_one_stall_of_the_disk_does_not_suspend_saving(path, monkeypatch):
+    seconds, saves = [0.0], []
+
+    def write(path, tree):
+        seconds[0] += 0 if saves else 60
+        saves.append(path)
+
+    monkeypatch.setattr(checkpoint, "write_tree", write)
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(perf_counter=lambda: seconds[0]))
+    monkeypatch.setattr(checkpoint, "FREE_SECONDS", 0.5)
+    tc.cpd(NOISY, 3, max_iter=9, checkpoint=path, **SLOW)
+    assert len(saves) == 9
 
 
 def test_a_file_that_is_no_checkpoint_is_not_overwritten(path):

@@ -233,6 +233,33 @@ def test_modes_and_starts_share_passes(method, per_iteration):
     assert data.passes <= 2 + 5 * per_iteration
 
 
+def test_an_exact_loss_shares_the_pass_of_the_gradient():
+    array = planted(X.shape, 3, 0.001, dtype="float32")[0]
+    data = Watched(array)
+    model = tc.cpd(data, 3, memory_limit="400kB")
+    assert model.report.relative_error == pytest.approx(true_error(array, model), rel=1e-3)
+    assert data.passes <= 3 + model.report.iterations
+
+
+def test_the_algebraic_method_works_on_the_core():
+    array = planted(X.shape, 3)[0]
+    data = Watched(array)
+    assert true_error(array, tc.cpd(data, 3, method="algebraic", memory_limit=LIMIT)) < 1e-12
+    assert data.passes <= 3  # with one to measure so small an error
+
+
+@pytest.mark.parametrize("wanted", [{"ranks": 3}, {"max_error": 0.12}])
+def test_a_train_is_taken_from_blocks(wanted):
+    data = Watched(X)
+    train = tc.tensor_train(data, memory_limit="200kB", **wanted)
+    assert np.all(np.array(train.ranks) <= tc.tensor_train(X, **wanted).ranks)
+    assert train.report.relative_error == pytest.approx(true_error(X, train))
+    assert true_error(X, train) == pytest.approx(true_error(X, tc.tensor_train(X, 3)), rel=3e-3)
+    assert 8 * max(data.sizes) <= 2e5 / 8
+    with pytest.raises(ValueError, match="would read these data whole"):
+        tc.tensor_train(data, method="cross", memory_limit="200kB", **wanted)
+
+
 def test_data_that_fit_easily_are_fitted_in_memory(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         for limit in (None, "1GB"):
@@ -245,6 +272,20 @@ def test_a_resumed_fit_does_not_compress_again(tmp_path):
     fit = partial(tc.tucker, ranks=3, memory_limit=LIMIT, checkpoint=tmp_path / "fit.npz")
     assert fit(first).full() == pytest.approx(fit(second).full())
     assert second.passes < first.passes
+
+
+def test_the_compression_of_other_data_or_ranks_is_not_resumed(tmp_path):
+    for name, first, second in [
+        (
+            "reordered",
+            partial(CPD, X, method="algebraic"),
+            partial(CPD, X[::-1], method="algebraic"),
+        ),
+        ("wider", partial(TUCKER, X), partial(TUCKER, X, ranks=20)),
+    ]:
+        first(memory_limit=LIMIT, checkpoint=tmp_path / name)
+        with pytest.raises(ValueError, match="belongs to another fit"):
+            second(memory_limit=LIMIT, checkpoint=tmp_path / name)
 
 
 @pytest.mark.parametrize(("shape", "holes"), [((130, 120, 110), True), ((3, 1000, 900), False)])

@@ -181,3 +181,10 @@ def test_refusals():
     tensorly = pytest.importorskip("tensorly")
     with pytest.raises(TypeError, match=r"tensorcore\.CP\(\*data\)"):
         tc.cpd(tensorly.cp_tensor.CPTensor(tuple(huge)), 2)
+
+
+@pytest.mark.parametrize(("fit", "kind"), [(tc.cpd, "CP"), (tc.tucker, "Tucker")])
+def test_a_pair_as_init_gets_a_hint(fit, kind):
+    tensor = random_cp((4, 5, 6), 2).full()
+    with pytest.raises(TypeError, match=rf"tensorcore.{kind}\(\*init\)"):
+        fit(tensor, 2, init=(*fit(tensor, 2),))

@@ -263,3 +263,13 @@ def test_bad_requests(data, options, message):
 def test_bad_cores(shapes):
     with pytest.raises(ValueError, match="cores"):
         tc.TensorTrain(map(np.ones, shapes))
+
+
+def test_a_model_is_rounded_whatever_the_method():
+    model = tc.CP(None, [draw(np.random.default_rng(n), (n, 3)) for n in (80, 70, 60)])
+    assert true_error(model.full(), tc.tensor_train(model, 3, method="cross")) < 1e-12
+
+
+def test_a_cp_fit_of_many_long_modes_does_not_overflow():
+    flat = tc.CP(None, [np.ones((2000, 1))] * 100)
+    assert tc.cpd(tc.tensor_train(flat, 1), 1).weights == pytest.approx(2000.0**50)

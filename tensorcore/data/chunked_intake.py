@@ -24,7 +24,7 @@ FETCHED = 2**14
 """Entries up to which an array on a cluster is smaller than the sums of a single pass."""
 
 
-def recognize(data: Any, memory_limit: Any) -> Implicit | None:
+def recognize(data: Any, memory_limit: Any) -> "Chunked | None":
     """None for data that fit easily, which are read once and fitted in memory."""
     limit = check_memory_limit(memory_limit)
     if isinstance(data, str | os.PathLike):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, adjoint, conj, dot, gram, real
+from ..algebra.arrays import Factors, adjoint, conj, dot, epsilon, gram, real
 from ..algebra.dimension_tree import mttkrps
 from ..algebra.equations import NormalEquations
 from ..algebra.stored import Stored
@@ -81,7 +81,7 @@ class Compressed(Complete):
         for mode, later in enumerate(later_grams(factors)):
             if self.bases[mode] is not None:
                 outside = factors[mode] - self.expand(mode, inside[mode])
-                loss = loss + abs(summed(earlier * gram(outside) * later))
+                loss = loss + at_most(earlier * gram(outside) * later)
             earlier = earlier * gram(inside[mode])
         return loss
 
@@ -126,6 +126,12 @@ class _Projected(Sequence[Array | None]):
 def later_grams(factors: Factors) -> list[Array]:
     """For each mode, the product of the Gram matrices of all the modes after it."""
     return list(accumulate(map(gram, factors[:0:-1]), mul, initial=1.0))[::-1]
+
+
+def at_most(grams: Array) -> Array:
+    """`summed`, plus its rounding error, so that a fit gains nothing by terms that cancel."""
+    xp = namespace(grams)
+    return xp.abs(summed(grams)) + epsilon(grams) * xp.sum(real(xp.linalg.diagonal(grams)), axis=1)
 
 
 def summed(grams: Array) -> Array:

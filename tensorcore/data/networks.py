@@ -31,7 +31,7 @@ from ..algebra.trains import (
 )
 from ..models.cp import cp_entries
 from .complete import Complete
-from .compressed import later_grams, summed
+from .compressed import at_most, later_grams, summed
 from .form import TuckerFactors, each, present
 from .holding import check_holdable
 
@@ -106,7 +106,7 @@ class Train(Network):
             basis = xp.reshape(core, (-1, core.shape[2]))
             lines = outer_lines([inside, factor])
             inside = lines @ conj(basis)
-            loss = loss + abs(summed(gram(lines - inside @ basis.mT) * later))
+            loss = loss + at_most(gram(lines - inside @ basis.mT) * later)
         residual = inside.mT @ factors[-1] - self.parts[-1][..., 0]
         return loss + dot(residual, residual)
 

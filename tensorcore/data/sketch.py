@@ -69,6 +69,9 @@ class Probe(NamedTuple):
         sizes = sorted(_image_sizes(stream.shape, widths).items(), key=lambda item: item[1])
         totals = np.cumsum([size for _, size in sizes], dtype=float)
         fitting = (mode for (mode, _), t in zip(sizes, totals, strict=True) if t <= stream.room)
+        # Random lines are real, and not every backend multiplies those with complex data.
+        kind = np.result_type(stream.template, np.float64)
+        bases = tuple(None if lines is None else lines.astype(kind, copy=False) for lines in bases)
         return cls(bases, tuple((mode,) for mode in fitting) or ((),))
 
     @classmethod

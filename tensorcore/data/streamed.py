@@ -1,7 +1,7 @@
 """The data forms of a tensor in blocks, whose methods each take one or more passes over it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -25,12 +25,21 @@ from .tiles import Request
 from .uneven import Filling, Shrinkable
 
 
+class _Linearization:
+    """Where an exact loss follows the equations at the same factors, one pass gives both."""
+
+    factors: Sequence[Array] = ()
+    loss: Array | None = None
+    wants_loss = False
+
+
 @dataclass
 class InBlocks:
     stream: Stream
     norm_squared: float
     sketch: Sketch | None
     """The latest one of the weighted values. Plans replace it as they improve on it."""
+    latest: _Linearization = field(default_factory=_Linearization, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,6 +50,10 @@ class InBlocks:
         return self.stream.template
 
     def cp_loss(self, factors: Factors) -> Array:
+        if factors is self.latest.factors:
+            self.latest.wants_loss = True
+            if self.latest.loss is not None:
+                return self.latest.loss
         return self.stream.compute(Request(tile_products.cp_loss, factors))[0]
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
@@ -65,6 +78,7 @@ class InBlocks:
         leading = self.stream.leading(modes, lambda g: lines * prod(self.shape[m] for m in g))
         order = [*sorted(leading), *(mode for mode in modes if mode not in leading)]
         first, partials = tuple(factors), list[Array]()
+        self.latest.factors, self.latest.loss = first, None
         for position, mode in enumerate(order):
             moved = any(factors[other] is not first[other] for other in modes)
             if (moved or mode not in known) and not (mode in leading and partials):
@@ -80,8 +94,12 @@ class InBlocks:
     def _contract(
         self, factors: Sequence[Array], leading: Modes, modes: Modes
     ) -> tuple[list[Array], dict[int, list[Array]]]:
-        request = Request(tile_products.contractions, tuple(factors), (leading, modes))
-        sums, skip = self.stream.compute(request), bool(leading)
+        measured = self.latest.wants_loss and factors is self.latest.factors
+        function = tile_products.measured_contractions if measured else tile_products.contractions
+        sums = self.stream.compute(Request(function, tuple(factors), (leading, modes)))
+        if measured:
+            self.latest.loss = sums.pop()
+        skip = bool(leading)
         step = skip + len(modes)
         by_mode = {mode: sums[place::step] for place, mode in enumerate(modes, skip)}
         return sums[::step] if leading else [], by_mode

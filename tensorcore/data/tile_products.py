@@ -40,6 +40,10 @@ def contractions(tile: Tile, factors: Factors, leading: Modes, modes: Modes) -> 
     return terms
 
 
+def measured_contractions(tile: Tile, factors: Factors, leading: Modes, modes: Modes) -> list[Term]:
+    return contractions(tile, factors, leading, modes) + cp_loss(tile, factors)
+
+
 def images(tile: Tile, factors: TuckerFactors, groups: tuple[Modes, ...]) -> list[Term]:
     """For each group of modes, the weighted values projected on the factors of all the others."""
     tensor = tile.tensor if isinstance(tile, Dense) else tile.weighted

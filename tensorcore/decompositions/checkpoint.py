@@ -76,7 +76,7 @@ class Checkpoint:
         self.entries: list[tuple[str, Any]] = []
         self._position, self._unsaved = -1, False
         self._pending: Callable[[], Any] | None = None
-        self._opened, self._spent = time.perf_counter(), 0.0
+        self._opened, self._spent, self._slowest = time.perf_counter(), 0.0, 0.0
 
     def open(self, identity: Identity, rounding: float, rng: np.random.Generator) -> None:
         """Read what an earlier call left, and take over its random draws."""
@@ -120,7 +120,9 @@ class Checkpoint:
             started = time.perf_counter()
             self._settle()
             write_tree(self.path, _Saved(self._identity, self._generator, self.entries))
-            self._unsaved, self._spent = False, self._spent + time.perf_counter() - started
+            # The slowest is not counted: one stall of the disk must not suspend saving for long.
+            counted, self._slowest = sorted((time.perf_counter() - started, self._slowest))
+            self._unsaved, self._spent = False, self._spent + counted
 
     def _settle(self) -> None:
         """Later entries go: they followed from what this one held before."""

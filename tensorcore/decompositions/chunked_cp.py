@@ -22,7 +22,7 @@ from ..solvers.outcome import Ending
 from ..solvers.refinement import nested, polished, sharpened
 from ..solvers.step import Solver
 from . import cp_plans
-from .chunked_stages import show_passes
+from .chunked_stages import improve_sketch, show_passes
 from .cp_guess import guess_for, singular_terms
 from .cp_search import CPSearch
 from .job import Job
@@ -47,9 +47,9 @@ class StreamedSearch(CPSearch):
             return None
         name = f"compression to {'×'.join(map(str, ranks))}"
         with self.job.monitor.stage(name, data.template):
-            data.sketch = self.job.remembered(name, partial(self._sketch, data, ranks))
+            sketch = improve_sketch(self.job, data, name, partial(self._sketch, data, ranks))
             self.thorough |= self.thorough_later
-            return self._truncated(data.sketch, ranks)
+            return self._truncated(sketch, ranks)
 
     def _sketch(self, data: Streamed, ranks: Sequence[int]) -> Sketch:
         stream, rng = data.stream, self.job.rng
@@ -110,7 +110,7 @@ def _singular_terms(search: StreamedSearch, data: Streamed) -> Ending:
     first = data.sketch or Probe.random(data.stream, ranks).take(data.stream)
     with job.monitor.stage("subspace iteration", data.template):
         iterate = partial(polished, data.stream, first, ranks, job.rng, 1e-8, 2 * MOST_PASSES)
-        data.sketch = sketch = job.remembered("subspace iteration", iterate)
+        sketch = improve_sketch(job, data, f"subspace iteration to {ranks}", iterate)
     start = singular_terms(search, sketch.compressed.core)
     return start._replace(point=sketch.compressed.expand_all(start.point))
 

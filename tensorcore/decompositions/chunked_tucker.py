@@ -23,7 +23,7 @@ from ..solvers.outcome import Ending
 from ..solvers.refinement import best_within, nested, polished, sharpened
 from ..solvers.truncation import Bases, truncate_to_loss
 from . import tucker_plans
-from .chunked_stages import show_passes
+from .chunked_stages import improve_sketch, show_passes
 from .job import Job
 from .plans import Truncated, Truncation
 from .tucker_setup import Layout
@@ -72,7 +72,7 @@ def _compress(
 ) -> Compressed:
     whole = data.filled(Filling()) if isinstance(data, StreamedWeighted) else data
     iterate = partial(polished, whole.stream, _latest(whole), sizes, rng, tol, most_passes)
-    whole.sketch = sketch = job.remembered("subspace iteration", iterate)
+    sketch = improve_sketch(job, whole, f"subspace iteration to {sizes}", iterate)
     return nested(sketch, best_within(sketch, sizes, rng, tol))
 
 
@@ -105,7 +105,7 @@ def truncate(data: Streamed, wanted: Truncation) -> Truncated:
         inner = best_within(sketch, wanted.sizes, rng, tol)
         core, bases = inner.core.tensor, list(sketch.compressed.composed(inner.bases))
     else:
-        sketch, discarded = _wide_enough(data, wanted.allowed, rng)
+        sketch, discarded = wide_enough(data, wanted.allowed, rng)
         core, within = truncate_to_loss(sketch.core, wanted.allowed - discarded, "svd", rng)
         bases = list(sketch.compressed.composed(within))
     return Truncated(core, bases, _loss(data, core, bases, wanted.precision == "fast"))
@@ -117,7 +117,7 @@ def _latest(data: Streamed) -> Sketch:
     return data.sketch
 
 
-def _wide_enough(data: Streamed, allowed: float, rng: np.random.Generator) -> tuple[Sketch, float]:
+def wide_enough(data: Streamed, allowed: float, rng: np.random.Generator) -> tuple[Sketch, float]:
     """A sketch that discards less than is `allowed`, and what it does discard."""
     sketch = _latest(data)
     sizes = [min(FIRST_SIZE, rows) for rows in data.shape]

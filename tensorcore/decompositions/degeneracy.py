@@ -25,10 +25,7 @@ def warn_if_degenerate(model: CP | CPBatch) -> None:
     """Warn of nearly collinear components that mostly cancel: the mark of a diverging fit."""
     weights, factors = on_host((model.weights, model.factors))
     parts = [part.reshape(-1, *part.shape[-2:]).mT for part in (weights[..., None, :], *factors)]
-    peaks = (np.abs(part).max(axis=(1, 2), keepdims=True) for part in parts)
-    overlaps = product(
-        [gram(part / np.where(top > 0, top, 1)) for part, top in zip(parts, peaks, strict=True)]
-    )
+    overlaps = product([_peaking_at_one(gram(_peaking_at_one(part))) for part in parts])
     sizes = np.sqrt(np.linalg.diagonal(overlaps).real)
     opposed = overlaps.real < -0.3 * sizes[:, :, None] * sizes[:, None, :]
     suspects = {
@@ -45,6 +42,12 @@ def warn_if_degenerate(model: CP | CPBatch) -> None:
             "Coherence or Ridge",
             DegeneracyWarning,
         )
+
+
+def _peaking_at_one(matrices: Array) -> Array:
+    """So that neither squares nor products over many modes overflow."""
+    peaks = np.abs(matrices).max(axis=(1, 2), keepdims=True)
+    return matrices / np.where(peaks > 0, peaks, 1)
 
 
 def _cancelling(overlaps: Array) -> list[int]:

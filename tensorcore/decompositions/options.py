@@ -56,9 +56,11 @@ def check_options(
     if isinstance(init, str):
         check_choice("init", init, ("auto", "random"))
     elif not isinstance(init, kinds):
+        kind = kinds[0].__name__
+        pair = kind in ("CP", "Tucker") and hasattr(init, "__len__") and len(init) == 2
         raise TypeError(
-            f"init must be 'auto', 'random' or a {kinds[0].__name__} model, "
-            f"got {type(init).__name__}"
+            f"init must be 'auto', 'random' or a {kind} model, got {type(init).__name__}"
+            + (f"; for a pair or a TensorLy model, pass tensorcore.{kind}(*init)" if pair else "")
         )
     if progress not in (None, True, False):
         raise TypeError(f"progress must be True, False or None, got {progress!r}")

@@ -9,10 +9,16 @@ from tensorcore_backends import Array, backend_of
 
 from ..algebra.arrays import Factors, epsilon
 from ..algebra.operands import on_host, placed_like
+from ..data.dense import Dense
+from ..data.structured import Structured
+from ..data.weighted import Weighted
 from ..models import Report
 from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.step import Problem
+
+BLURRED = {Dense: 1e8, Weighted: 1e8, Structured: 1e2}
+"""From this ratio of the terms' squared norms to the data's, a loss needs double precision."""
 
 
 def measure(problem: Problem, endings: Sequence[Ending], doubt: bool) -> tuple[Array, Array]:
@@ -29,6 +35,9 @@ def measure(problem: Problem, endings: Sequence[Ending], doubt: bool) -> tuple[A
         trusted = (64 * epsilon(template) * cancelled <= 1e-3 * losses) & (losses < math.inf)
         if doubt or not trusted.all():
             losses = on_host(backend.compile(_loss)(problem, point))
+    ratio = BLURRED.get(type(problem.data)) if epsilon(template) > 1e-10 else None
+    if ratio and np.any(terms > ratio * norms):
+        losses = _loss(*on_host((problem, point)))
     if not np.isfinite(losses + penalties).all():
         raise ValueError("the fit overflowed; rescale the data, the weights or init")
     return losses, penalties

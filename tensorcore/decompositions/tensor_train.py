@@ -12,13 +12,16 @@ from ..algebra.trains import ScaledTrain
 from ..data.dense import Dense
 from ..data.intake import prepare, read_any_source, read_source
 from ..data.reduction import Factorization, reduce_model
+from ..data.streamed import Streamed
 from ..errors import check_choice, check_integer, check_nonnegative
 from ..models import CP, TensorTrain
 from ..solvers.monitor import Monitor
 from ..solvers.train_svd import train_svd
+from .chunked_stages import show_passes
+from .chunked_train import core_sizes, is_streamed, streamed_train
 from .options import Seed, computing, generator
 from .train_cross import by_cross, read_entries
-from .train_result import build_train
+from .train_result import build_train, within_bases
 
 
 def tensor_train(
@@ -34,6 +37,7 @@ def tensor_train(
     device: Any = None,
     dtype: Any = None,
     precision: Precision = "highest",
+    memory_limit: int | str | None = None,
 ) -> TensorTrain:
     """Write `data` as a chain of cores, all but the last with orthonormal columns.
 
@@ -49,7 +53,7 @@ def tensor_train(
         shape: That of the tensor that a function stands for.
         max_evaluations: How many entries "cross" may read.
 
-    `seed`, `backend`, `device`, `dtype` and `precision` are as for `cpd`.
+    `seed`, `backend`, `device`, `dtype`, `precision` and `memory_limit` are as for `cpd`.
     """
     check_choice("method", method, ("auto", "svd", "randomized", "cross"))
     if max_error is not None and ranks is not None:
@@ -57,8 +61,9 @@ def tensor_train(
     bound = None if max_error is None else check_nonnegative("max_error", max_error)
     budget, rng = check_integer("max_evaluations", max_evaluations), generator(seed)
     reader, sizes = None, None
-    if isinstance(data, Factorization):
-        source = read_any_source(data, None, dtype, None)
+    if isinstance(data, Factorization) or is_streamed(data, method, memory_limit):
+        source = read_any_source(data, None, dtype, memory_limit)
+        method = "auto" if method == "cross" else method  # for a model, rounding is cheaper
     elif method == "cross" or callable(data):
         source, reader, sizes = read_entries(data, shape, method, dtype)
     else:
@@ -77,14 +82,17 @@ def tensor_train(
             with monitor.stage("rounding", np.zeros(0)):
                 train = _round_model(data, limits, error, method, rng)
         else:
-            form, unit, _ = prepare(source, *place, rank=None)
-            if not isinstance(form, Dense):
+            wanted = source._replace(core_sizes=core_sizes(sizes, limits, error))
+            form, unit, _ = prepare(wanted, *place, rank=None)
+            if not isinstance(form, Dense | Streamed):
                 raise ValueError(
                     "data has missing entries, which tensor_train cannot take; fit cpd or tucker, "
                     "and pass that model"
                 )
+            show_passes(monitor, form)
+            truncate: Any = train_svd if isinstance(form, Dense) else streamed_train
             with monitor.stage("sequential truncation", form.template):
-                train = train_svd(form, limits, error, method, rng, precision)
+                train = truncate(form, limits, error, method, rng, precision)
             train = train._replace(exponent=math.frexp(unit)[1] - 1)
         return build_train(source, train, monitor)
 
@@ -121,6 +129,4 @@ def _round_model(
         train = train_svd(core, ranks, error, method, rng, "highest")
     else:
         train = core.rounded(ranks, error)
-    pairs = zip(train.cores, form.bases, strict=True)
-    cores = tuple(part if basis is None else basis.mT @ part for part, basis in pairs)
-    return train._replace(cores=cores, exponent=train.exponent + exponent)
+    return within_bases(train, form.bases)._replace(exponent=train.exponent + exponent)

@@ -26,6 +26,12 @@ def build_train(
     return TensorTrain(cores, report=report, labels=source.labels)
 
 
+def within_bases(train: ScaledTrain, bases: Sequence[Array | None]) -> ScaledTrain:
+    """From the train of a Tucker model's core to that of the model."""
+    pairs = zip(train.cores, bases, strict=True)
+    return train._replace(cores=tuple(part if b is None else b.mT @ part for part, b in pairs))
+
+
 def delivered_cores(train: ScaledTrain, dtype: str) -> tuple[Array, ...]:
     """The last core carries the norm. One that it could not hold is shared by all."""
     *cores, last = _signed(train.cores)
