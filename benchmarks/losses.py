@@ -16,51 +16,47 @@ from . import real_data
 from .problems import hide, planted, planted_nonnegative
 from .timing import Timing, table, timed, times_sign
 
-ALGORITHMS = ("mu", "pdnr", "pqnr")
-HANDICAP = 10
-"""The peer gets so many times as long as the whole default fit takes."""
+ALGORITHMS = ("mu", "pdnr")
+"""pyttb's third, "pqnr", stops with an AssertionError on these counts."""
+ALLOWANCE = 16
+"""Seconds for each. By its own tolerance it would go on for minutes."""
+FINAL = 1e-4
+"""A loss within this share of its last one counts as that."""
 
 
-def cp_apr(tensor, rank, algorithm, seconds):
-    """The model and the time, or None where pyttb fails. It stops only between its sweeps."""
+def cp_apr(X, rank, algorithm):
+    """Its last loss, and when it first came close. The time spent on measuring is left out."""
     np.random.seed(0)
-    started = time.perf_counter()
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        try:
-            model = pyttb.cp_apr(tensor, rank, algorithm=algorithm, stoptime=seconds, printitn=0)[0]
-        except AssertionError:
-            return None
-    return model.full().data, Timing(time.perf_counter() - started)
+    tensor, model, seconds, course = pyttb.tensor(X), "random", 0.0, []
+    while seconds < ALLOWANCE:
+        started = time.perf_counter()
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            model = pyttb.cp_apr(tensor, rank, algorithm, maxiters=2, init=model, printitn=0)[0]
+        seconds += time.perf_counter() - started
+        course.append((kl_div(X, model.full().data).sum(), seconds))
+    last = course[-1][0]
+    arrival = next(when for loss, when in course if loss <= (1 + FINAL) * last)
+    return last, Timing(arrival, reached=arrival < course[-2:][0][1]), algorithm
 
 
-def arrival(fit, target):
-    """When a default fit first has an objective as low as `target`."""
-    started = time.perf_counter()
-    reached = fit(callback=lambda info: info.objective <= target).report.objective <= target
-    return Timing(time.perf_counter() - started, reached)
-
-
-def poisson(ranks=(3, 5, 10)):
+def poisson(ranks=(3, 5, 10, 20)):
     rows = []
     for _, X, _ in real_data.available([("taxi", real_data.taxi, None)]):
-        sparse, dense = tc.SparseTensor(np.argwhere(X), X[X > 0], X.shape), pyttb.tensor(X)
-        inputs = {"dense": (X, dense), "sparse": (sparse, dense.to_sptensor())}
+        sparse = tc.SparseTensor(np.argwhere(X), X[X > 0], X.shape)
         for rank in ranks:
-            for form, (data, tensor) in inputs.items():
-                fit = partial(tc.cpd, data, rank, loss="poisson")
-                model, ours = timed(fit, repeats=1)
-                runs = {a: cp_apr(tensor, rank, a, HANDICAP * ours.seconds) for a in ALGORITHMS}
-                loss, theirs, name = min(
-                    (kl_div(X, run[0]).sum(), run[1], name) for name, run in runs.items() if run
-                )
-                own = f"{kl_div(X, model.full()).sum():,.0f}"
-                peer = [name, theirs, f"{loss:,.0f}", arrival(fit, loss)]
-                rows.append([f"{form}, rank {rank}", ours, own, *peer])
-    header = ["case", "tensorcore", "loss", "best of `cp_apr`", "time", "loss", "we pass it after"]
+            fits = [partial(tc.cpd, data, rank, loss="poisson") for data in (X, sparse)]
+            models, ours = zip(*(timed(fit, repeats=1) for fit in fits), strict=True)
+            own = max(kl_div(X, model.full()).sum() for model in models)
+            for loss, theirs, name in (cp_apr(X, rank, algorithm) for algorithm in ALGORITHMS):
+                ratio = f"{'' if theirs.reached else '> '}{theirs.seconds / max(ours).seconds:.0f}×"
+                rows.append([rank, *ours, f"{own:,.0f}", name, theirs, f"{loss:,.0f}", ratio])
+    header = ["rank", "dense", "sparse", "loss", "`cp_apr`", "time", "loss", "ratio"]
     caption = (
-        f"The whole default fit against pyttb's algorithms, each given {HANDICAP} times as long. "
-        "The loss is the negative log-likelihood less that of a perfect fit."
+        "The whole default fit, against the time that pyttb needs to come within "
+        f"{FINAL:.2%} of the loss that it has after {ALLOWANCE} s; > marks a run that was still "
+        "improving. It gets the dense array, on which it is faster. The loss is the negative "
+        "log-likelihood less that of a perfect fit."
     )
     return table("Poisson on the taxi counts", header, rows, caption)
 

@@ -1,12 +1,15 @@
 """Sparse and incomplete tensors: sweeps against GenTen, memory, and completion."""
 
 import math
+import os
 import time
 import tracemalloc
+import warnings
 
 import numpy as np
 
 import tensorcore as tc
+from tensorcore.hardware.isolation import isolated
 
 from .timing import Timing, table, timed, times_sign
 
@@ -17,7 +20,8 @@ SWEEP_CASES = [
     ((6_000, 5_000, 4_000, 1_000), 2_000_000, 16),
     ((40_000, 10_000, 200, 24), 3_000_000, 10),
 ]
-GENTEN_METHODS = ("MttkrpDefault", "MttkrpPerm")
+GENTEN_METHODS = "Default", "Perm"
+"""The default is "Single" on one thread. The atomic and duplicated methods take longer."""
 
 
 def skewed(shape, count, seed=0):
@@ -40,49 +44,68 @@ def sampled(shape, rank, count, seed, held_out=100_000):
     return known, coords[count:], values[count:]
 
 
-def _als(tensor, rank, sweeps):
-    return tc.cpd(tensor, rank, method="als", init="random", tol=0, max_iter=sweeps)
+def _als(tensor, rank, sweeps, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tc.DegeneracyWarning)  # the entries are random
+        return tc.cpd(tensor, rank, method="als", init="random", tol=0, max_iter=sweeps, **options)
 
 
-def _per_sweep(run, few=2, many=12):
-    """The time of a sweep, from the difference between two runs, and that of all the rest."""
-    short, long = (timed(lambda n=n: run(n), repeats=3, budget=6)[1].seconds for n in (few, many))
-    sweep = (long - short) / (many - few)
-    return Timing(sweep), Timing(short - few * sweep)
+def _ours(tensor, rank, sweeps=20):
+    """The median time of a sweep, and that of all the rest, which sorts the entries anew."""
+    stamps = []
+
+    def run():
+        stamps.clear()
+        fresh = tc.SparseTensor(tensor.coords, tensor.values, tensor.shape)
+        _als(fresh, rank, sweeps, callback=lambda _: stamps.append(time.perf_counter()))
+
+    whole = timed(run, repeats=1)[1].seconds
+    return _split(whole, np.diff(stamps))
+
+
+def _split(whole, gaps):
+    """`gaps` lie between the ends of the sweeps."""
+    sweep = np.median(gaps)
+    return Timing(sweep), Timing(whole - sum(gaps) - sweep)
+
+
+def genten_runs(tensor, rank, threads):
+    """For a child process: GenTen prints much, and takes its thread count on import."""
+    os.environ.update(OMP_NUM_THREADS=str(threads), OMP_PROC_BIND="spread", OMP_PLACES="threads")
+    import pygenten
+
+    for method in GENTEN_METHODS:
+        options = {"maxiters": 3, "tol": 0.0, "printitn": 0, "seed": 1}
+        started = time.perf_counter()
+        theirs = pygenten.Sptensor(tensor.shape, tensor.coords.copy(), tensor.values.copy())
+        history = pygenten.cp_als(
+            theirs, rank=rank, mttkrp_method=getattr(pygenten, f"Mttkrp{method}"), **options
+        )[2]
+        stamps = [history[n].cum_time for n in (1, 2, 3)]
+        yield *_split(time.perf_counter() - started, np.diff(stamps)), f"{method}, {threads}"
 
 
 def _genten(tensor, rank):
-    """With the faster of two MTTKRP methods."""
-    import pygenten
-
-    def run(sweeps, method):
-        theirs = pygenten.Sptensor(tensor.shape, coords, tensor.values)
-        options = {"maxiters": sweeps, "tol": 0.0, "printitn": 0, "mttkrp_method": method}
-        return pygenten.cp_als(theirs, rank=rank, seed=1, **options)
-
-    coords = tensor.coords.copy()
-    return min(
-        _per_sweep(lambda n, m=method: run(n, getattr(pygenten, m)), 1, 5)
-        for method in GENTEN_METHODS
-    )
+    counts = {1, len(os.sched_getaffinity(0))}
+    outcomes = [isolated(genten_runs, tensor, rank, threads, timeout=60) for threads in counts]
+    if failure := next((outcome.failure for outcome in outcomes if outcome.failure), None):
+        raise RuntimeError(f"GenTen failed: {failure.message}")
+    return min(run for outcome in outcomes for run in outcome.items)
 
 
 def sweeps():
     rows = []
     for shape, count, rank in SWEEP_CASES:
         tensor = tc.SparseTensor(*skewed(shape, count), shape)
-        ours, our_setup = _per_sweep(
-            lambda n, t=tensor, r=rank: _als(tc.SparseTensor(t.coords, t.values, t.shape), r, n),
-            many=32,
-        )
-        theirs, their_setup = _genten(tensor, rank)
+        theirs, their_setup, setting = _genten(tensor, rank)
+        ours, our_setup = _ours(tensor, rank)
         case = f"{times_sign(shape)}, {tensor.nnz / 1e6:.1f} M entries, rank {rank}"
         ratio = f"{theirs.seconds / ours.seconds:.1f}×"
-        rows.append([case, ours, theirs, ratio, our_setup, their_setup])
-    header = ["case", "tensorcore", "GenTen", "ratio", "our set-up", "GenTen's set-up"]
+        rows.append([case, ours, theirs, ratio, our_setup, their_setup, setting])
+    header = ["case", "tensorcore", "GenTen", "ratio", "our set-up", "GenTen's", "method, threads"]
     caption = (
-        "GenTen runs with the faster of its default and permuted MTTKRP. Set-up is all of a call "
-        "but the sweeps: checking and sorting the coordinates, the start, and the result."
+        "GenTen runs with its fastest MTTKRP method, on one thread or on all. Set-up is all of a "
+        "call but the sweeps: checking and sorting the coordinates, the start, and the result."
     )
     return table("One ALS sweep on a sparse tensor with skewed entries", header, rows, caption)
 
