@@ -162,7 +162,7 @@ class LossJob(Job[CP]):
 
     def _marked(self, build: Callable[..., Sequence[CP]], endings: Sequence[Ending]) -> list[CP]:
         """The models know their loss, with the threshold that it has by now."""
-        loss = self.problem.entrywise
+        loss: Any = self.problem.entrywise
         name = next((name for name, kind in LOSSES.items() if kind is self._kind), "custom")
         lengths = astuple(loss) if type(loss) is self._kind else ()
         parameters = tuple(float(length * self.unit) for length in lengths if length is not None)

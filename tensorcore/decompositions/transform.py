@@ -56,7 +56,7 @@ def transform(
         prepared = prepare(working, chosen, place, model.rank)
         if loss is not None:
             loss, prepared, probe = fitted_to(loss, prepared)
-            [given] = kept_nonnegative([given]) if loss.positive else [given]
+            given = tuple(kept_nonnegative([given])[0]) if loss.positive else given
         form, unit, weight_unit = prepared
         [bound] = bind([given], [rows], [model.rank], double, unit, weight_unit=weight_unit)
         # Where the fit kept the scores' scale it penalized them as they are; else with the weights.
