@@ -237,3 +237,17 @@ def test_companions_may_be_plain_arrays():
     assert eem.remove_scatter(TRUTH, (9, 0)).equals(
         eem.remove_scatter(TRUTH, 9, rayleigh=(9, 0), raman=(9, 0))
     )
+
+
+@pytest.mark.parametrize("blank", ["BLK_25sep", "MilliQ_Sep25", "H2O"])
+def test_blanks_and_spectra_are_known_by_other_names(lab, blank):
+    expected = eem.prepare(lab).data
+    (lab / "blank.csv").rename(lab / f"{blank}.csv")
+    for name in "ab":
+        (lab / f"abs/{name}.csv").rename(lab / f"{name}_UV.csv")
+    assert eem.prepare(lab).data.equals(expected)
+
+
+def test_a_short_absorbance_spectrum_is_named(lab):
+    write(lab, {"abs/b.csv": lines(np.c_[AXIS, absorbance(AXIS)][:250])})
+    assert "the absorbance of b does not reach" in eem.prepare(lab).warnings[0]

@@ -43,25 +43,8 @@ def _rank(analysis: Analysis) -> Iterator[str]:
     if (selection := analysis.selection) is None:
         return
     yield tag("p", selection.reason)
-    header = (
-        "rank",
-        "explained",
-        "core consistency",
-        "starts that agree",
-        "split-half",
-        "findings",
-    )
-    rows = [
-        (
-            row.rank,
-            f"{row.explained:.3%}",
-            f"{row.core_consistency:.0f}%" if row.core_consistency >= 0 else "< 0",
-            f"{row.agreeing_starts} of {row.starts}",
-            "–" if row.split_half is None else f"{row.split_half:.3f}",
-            ", ".join(row.findings),
-        )
-        for row in selection.table
-    ]
+    header = ("rank", *selection.table[0].cells)
+    rows = [(row.rank, *row.cells.values()) for row in selection.table]
     chosen = [n for n, row in enumerate(selection.table) if row.rank == selection.rank]
     yield table(header, rows, chosen * selection.supported)
     if len(rows) > 1:

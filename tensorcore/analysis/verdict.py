@@ -6,7 +6,7 @@ import numpy as np
 
 from ..diagnostics.components import findings
 from ..diagnostics.halves import ALIKE
-from ..diagnostics.rank_evidence import CONSISTENT
+from ..diagnostics.rank_evidence import CONSISTENT, percent
 from ..diagnostics.study import Study
 from ..eem.names import listed
 from ..models import Tucker
@@ -125,7 +125,7 @@ def _judge_rank(analysis: Analysis, verdict: Verdict) -> None:
                 f"Rank {model.rank} leaves much structure unexplained; look at the residuals."
             )
     if core is not None and not isinstance(model, Tucker) and model.rank > 1:
-        value = f"The core consistency is {f'{core:.0f}%' if core >= 0 else 'below zero'}"
+        value = f"The core consistency is {percent(core)}"
         doubt = f"{value}: there may be too many components, or very similar ones."
         verdict.note(core >= CONSISTENT, f"{value}.", doubt)
 

@@ -36,6 +36,19 @@ class RankEvidence(Result):
     findings: tuple[str, ...]
 
     @property
+    def cells(self) -> dict[str, str]:
+        """As text, by the titles of a table's columns."""
+        core = self.core_consistency
+        return {
+            "explained": f"{self.explained:.3%}",
+            "gain": f"{self.gain:.3g}",
+            "core consistency": f"{core:.1f}%" if core >= 0 else "< 0",
+            "starts agree": f"{self.agreeing_starts} of {self.starts}",
+            "split-half": "-" if self.split_half is None else f"{self.split_half:.3f}",
+            "findings": ", ".join(self.findings),
+        }
+
+    @property
     def leaves_noise(self) -> bool:
         """Whether the structure ends here, and does not merely fade into the noise."""
         return self.next_gain < NOISE and self.gain > 1.5 * self.next_gain
@@ -62,7 +75,7 @@ def objection(row: RankEvidence) -> str | None:
     if row.leaves_noise or (row.is_cliff and row.halves_agree):
         return None
     if row.core_consistency < CONSISTENT:
-        return f"its core consistency is {_percent(row.core_consistency)}"
+        return f"its core consistency is {percent(row.core_consistency)}"
     if row.halves_agree or row.gain > ELBOW * row.next_gain:
         return None
     return "halves of the samples do not confirm it, and its last component does not stand out"
@@ -79,7 +92,7 @@ def recommend(rows: Sequence[RankEvidence], half: int) -> tuple[RankEvidence, bo
         f"it explains {best.explained:.2%}",
         *["what it leaves looks like noise"] * best.leaves_noise,
         *["a further component adds far less than its last"] * (best.gain > ELBOW * best.next_gain),
-        *[f"its core consistency is {_percent(best.core_consistency)}"]
+        *[f"its core consistency is {percent(best.core_consistency)}"]
         * (best.core_consistency >= CONSISTENT),
         *["halves of the samples give the same components"] * best.halves_agree,
     ]
@@ -97,7 +110,7 @@ def _cautions(row: RankEvidence, half: int) -> list[str]:
         cautions.append(f"Rank {row.rank} leaves much structure unexplained.")
     if row.core_consistency < CONSISTENT:
         cautions.append(
-            f"The core consistency of rank {row.rank} is {_percent(row.core_consistency)}, so its "
+            f"The core consistency of rank {row.rank} is {percent(row.core_consistency)}, so its "
             "components may be very alike, or not unique."
         )
     if row.split_half is not None and not row.halves_agree:
@@ -110,5 +123,5 @@ def _cautions(row: RankEvidence, half: int) -> list[str]:
     return cautions
 
 
-def _percent(consistency: float) -> str:
+def percent(consistency: float) -> str:
     return f"{consistency:.0f}%" if consistency >= 0 else "below zero"

@@ -58,20 +58,11 @@ class RankSelection(Result):
         return plotted("rank_selection", self)
 
     def __repr__(self) -> str:
-        header = ("rank", "explained", "gain", "core consistency", "starts agree", "split-half")
         rows = [
-            (
-                f"{'→ ' * (row.rank == self.rank and self.supported)}{row.rank}",
-                f"{row.explained:.3%}",
-                f"{row.gain:.3g}",
-                f"{row.core_consistency:.1f}" if row.core_consistency >= 0 else "< 0",
-                f"{row.agreeing_starts} of {row.starts}",
-                "-" if row.split_half is None else f"{row.split_half:.3f}",
-                ", ".join(row.findings),
-            )
+            (f"{'→ ' * (row.rank == self.rank and self.supported)}{row.rank}", *row.cells.values())
             for row in self.table
         ]
-        return f"{tabulate((*header, 'findings'), rows)}\n{self.reason}"
+        return f"{tabulate(('rank', *self.table[0].cells), rows)}\n{self.reason}"
 
 
 def select_rank(

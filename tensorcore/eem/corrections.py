@@ -124,8 +124,11 @@ def inner_filter_corrected(
     named = None if alone or labels is None else list(labels)
     own = per_sample("absorbance", data, spectra, named, of_blanks=0)
     axis, lines = absorbance[absorbance.dims[-1]].values, own.reshape(-1, own.shape[-1])
+    name = "the absorbance"
+    if data.samples and (short := _shorter(lines)):
+        name += f" of {listed([str(data.samples[k]) for k in short])}"
     down, across = (
-        _resampled("the absorbance", axis, lines, wanted, caution).reshape(*own.shape[:-1], -1)
+        _resampled(name, axis, lines, wanted, caution).reshape(*own.shape[:-1], -1)
         for wanted in (data.emission, data.excitation)
     )
     if max(np.nanmax(np.abs(down)), np.nanmax(np.abs(across))) > _IMPOSSIBLE_ABSORBANCE:
@@ -145,6 +148,12 @@ def inner_filter_corrected(
             "inner-filter correction is unreliable; dilute and measure again"
         )
     return data.holding(data.values * 10 ** (total / 2))
+
+
+def _shorter(spectra: Array) -> list[int]:
+    """Those that lack an end that others have, as a truncated file does."""
+    lacking = np.isnan(spectra[:, [0, -1]])
+    return list(np.flatnonzero((lacking & ~lacking.all(axis=0)).any(axis=1)))
 
 
 def _labelled_absorbance(given: Any) -> xr.DataArray:

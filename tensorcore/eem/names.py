@@ -3,10 +3,11 @@
 import re
 from pathlib import PurePath
 
+_DATE = r"(?:[\W\d_]|jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)*"
 _BLANK = re.compile(
     r"(?<!sample - )blanks?(?![a-z]|[\W_]*(sub|corr))"
-    r"|^[\W\d_]*(blk|blanc|nano(pure)?|mq|milli.?q|ultra.?pure|solvent)[\W_]*(w|water)?[\W\d_]*$"
-    r"|(?-i:BEM)$",
+    rf"|^{_DATE}(blk|blanc|nano(pure)?|mq|milli.?q|ultra.?pure|solvent)([\W_]*w(ater)?)?{_DATE}$"
+    r"|^(water|h2o)$|(?-i:BEM)$",
     re.IGNORECASE,
 )
 _ABSORBANCE = re.compile(r"(?<![a-z])(abs(or[bp][a-z]*)?|uv.?vis)(?![a-z])|(?-i:ABS$|Abs\b)", re.I)
@@ -17,7 +18,7 @@ _CURVES = {
 }
 _KIND = re.compile(
     r" - (waterfall|abs spectra|sample - blank|processed).*|(?-i:ABS|[BPS]EM)$"
-    r"|[\W_]+(abs|absorbance|uv.?vis|eem|blank)$|^(abs|absorbance|uv.?vis|eem|blank)[\W_]+",
+    r"|[\W_]+(abs|absorbance|uv(.?vis)?|eem|blank)$|^(abs|absorbance|uv(.?vis)?|eem|blank)[\W_]+",
     re.IGNORECASE,
 )
 _PROCESSED = {

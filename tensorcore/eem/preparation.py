@@ -185,7 +185,7 @@ class _Work:
     def correct_inner_filter(self, path_length: float) -> None:
         candidates = [s for s in self.inventory.spectra if not self._is_curve(s)]
         if not (spectra := companions.own_absorbance(self.samples, candidates)):
-            return self.skip("there is no absorbance spectrum")
+            return self.skip("no absorbance spectrum is named like a sample")
         absorbance = stack_spectra(spectra).assign_coords(sample=self.eems["sample"])
         self.eems = inner_filter_corrected(
             self.eems, absorbance, path_length, 1, self.warnings.append

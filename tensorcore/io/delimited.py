@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,11 +18,6 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 _SAMPLED_LINES = 40
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-
-
-def read_rows(path: Path, errors: str = "strict") -> Rows:
-    """The rows of a UTF-8 file. `errors="replace"` suits files whose words do not matter."""
-    return split_rows(path.read_text(encoding="utf-8-sig", errors=errors))
 
 
 def split_rows(text: str) -> Rows:
