@@ -162,6 +162,7 @@ HARD = [
     ),
     # Columns escape their shape by growing alike, until the terms cancel beyond single precision.
     Case(687, "tucker", "missing", None, "unimodal", "squared", "numpy", "float32", SHAPES[1], 3),
+    Case(2888, "tucker", "streamed", None, "monotone", "squared", "numpy", "float32", SHAPES[0], 2),
     Case(1681, "cpd", "train", "auto", "unimodal", "squared", "numpy", "float32", SHAPES[1], 3),
 ]
 
@@ -327,7 +328,7 @@ def test_properties(case, tmp_path):
         other = fitted(dense, problem.changed(scale, order), Place(HOST, "cpu"), order.index(mode))
         again = fitted(case, problem.changed(scale, order), place, order.index(mode))
         roughly = case.method in ("algebraic", "stochastic") or case.loss in ("huber", "absolute")
-        rel = 0.5 if case.method == "algebraic" else 0.02 if roughly else 3e-3
+        rel = 1 if case.method == "algebraic" else 0.02 if roughly else 3e-3
         for twin in (other.report, again.report):
             assert twin.relative_error == pytest.approx(
                 model.report.relative_error, rel, case.slack

@@ -54,10 +54,16 @@ class InBlocks:
             self.latest.wants_loss = True
             if self.latest.loss is not None:
                 return self.latest.loss
-        return self.stream.compute(Request(tile_products.cp_loss, factors))[0]
+        return self._measuring(factors[0]).compute(Request(tile_products.cp_loss, factors))[0]
 
     def tucker_loss(self, core: Stored, factors: TuckerFactors) -> Array:
-        return self.stream.compute(Request(tile_products.tucker_loss, factors, core=core))[0]
+        request = Request(tile_products.tucker_loss, factors, core=core)
+        return self._measuring(core.values).compute(request)[0]
+
+    def _measuring(self, model: Array) -> Stream:
+        """A model in double precision is measured in it."""
+        dtype = np.result_type(model, self.template).name
+        return self.stream.following(self.stream.recipe._replace(dtype=dtype))
 
     def projections(self, factors: TuckerFactors) -> Iterator[tuple[int, Stored]]:
         stream, modes = self.stream, present(factors)

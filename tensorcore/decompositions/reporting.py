@@ -10,6 +10,7 @@ from tensorcore_backends import Array, backend_of
 from ..algebra.arrays import Factors, epsilon
 from ..algebra.operands import on_host, placed_like
 from ..data.dense import Dense
+from ..data.streamed import Streamed, StreamedWeighted
 from ..data.structured import Structured
 from ..data.weighted import Weighted
 from ..models import Report
@@ -17,7 +18,7 @@ from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, stack_points
 from ..solvers.step import Problem
 
-BLURRED = {Dense: 1e8, Weighted: 1e8, Structured: 1e2}
+BLURRED = {Structured: 1e2} | dict.fromkeys((Dense, Weighted, Streamed, StreamedWeighted), 1e8)
 """From this ratio of the terms' squared norms to the data's, a loss needs double precision."""
 
 
