@@ -102,7 +102,7 @@ def test_scatter_is_cut_in_any_layout():
     def rearranged(array):
         return array.rename(emission="Em (nm)", excitation="EX").T[::-1, ::-1]
 
-    found = eem.remove_scatter(rearranged(TRUTH), rayleigh=(12, 8), raman=6)
+    found = eem.remove_scatter(rearranged(TRUTH), rayleigh=(12, 8), raman=6, below="missing")
     assert found.equals(rearranged(TRUTH.where(~cut[None])))
     assert eem.remove_scatter(TRUTH, 0).equals(TRUTH)
     with pytest.raises(ValueError, match="one mode named emission"):
@@ -121,7 +121,8 @@ def test_dorrit_yields_its_concentrations(shared_data):
     path = shared_data / "dorrit/dorrit.mat"
     kept = np.delete(np.arange(27), [1, 2, 4, 9])
     data = eem.remove_scatter(tc.load(path, "EEM")[kept, 7:, 6:])
-    scores = tc.cpd(data, 4, constraints="nonnegative").factors[0]
+    scores, _, excitation = tc.cpd(data, 4, constraints="nonnegative").factors
+    assert excitation[-1].max() < 0.05  # none of the four absorbs at 315 nm
     known = np.asarray(tc.load(path, "Y"))[kept]
     assert np.corrcoef(scores.T, known.T)[:4, 4:].max(axis=0).min() > 0.96
 

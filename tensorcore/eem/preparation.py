@@ -238,7 +238,7 @@ class _Work:
         rayleigh, _, raman, _ = widths = half_widths(
             *map(options.get, ("width", "rayleigh", "raman"))
         )
-        # Left missing, it leaves a component's loadings free where its other spectrum is near 0.
+        # The corrections have amplified the noise there, and it holds nothing else.
         below = options.get("below") or ("zero" if rayleigh else "keep")
         self.eems = remove_scatter(self.eems, **{**options, "below": below})
         action = "Interpolated across" if options.get("interpolate") else "Marked as missing"

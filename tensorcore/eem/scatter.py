@@ -28,8 +28,8 @@ def remove_scatter(
 
     `rayleigh` and `raman` are half-widths in nm: a number, or a pair for the first and second
     order; 0 keeps a band. `width` stands for those not given. `below` says what becomes of the
-    emission short of the first Rayleigh band: "missing", "zero" (the default when interpolating)
-    or "keep". `raman_shift` is the solvent's, in 1/cm.
+    emission short of the first Rayleigh band: "keep", "zero" (the default when interpolating)
+    or "missing". `raman_shift` is the solvent's, in 1/cm.
     """
     data = landscapes("eems", eems)
     emission, excitation = data.emission[:, None], data.excitation
@@ -43,7 +43,8 @@ def remove_scatter(
         axis=0,
     )
     if below is None:
-        below = "keep" if not widths[0] else "zero" if interpolate else "missing"
+        # Were it missing, a component's loadings would be free where its other spectrum is near 0.
+        below = "zero" if interpolate and widths[0] else "keep"
     values = np.where(bands, np.nan, data.values)
     if check_choice("below", below, ("missing", "zero", "keep")) != "keep":
         values[..., (emission < excitation) & ~bands] = 0 if below == "zero" else np.nan
