@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..io.files import FilePath, as_path, check_writable, replacing
+from ..files import FilePath, as_path, check_writable, replacing
 from .markup import tag
 from .route import Analysis, check
 from .sections import SECTIONS

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import check_choice, warn
+from ..files import as_path
 from ..hardware import Benchmark, Comparison, benchmark, compare
 from ..hardware.campaign import QUICK_SIZE, RANK, SIZE, TIMEOUT
 from ..hardware.tasks import TASKS
-from ..io.files import as_path
 from .fitting import check_target
 from .output import FIGURE_SUFFIXES, print_json, save_figure
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorcore as tc
 
-from ..io.files import as_path
+from ..files import as_path
 from .fitting import (
     add_fit_arguments,
     add_input_arguments,

@@ -11,7 +11,7 @@ import tensorcore as tc
 from tensorcore_backends import Array
 
 from ..errors import warn
-from ..io.files import as_path, check_writable
+from ..files import as_path, check_writable
 from .fitting import add_fit_arguments, check_output, check_target, fit_options
 from .output import deliver, print_table
 from .validating import report_path

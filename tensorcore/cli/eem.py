@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorcore as tc
 
-from ..io.files import as_path, check_writable
+from ..files import as_path, check_writable
 from .eem_options import add_preparation_arguments, preparation_options, with_flags
 from .fitting import check_target, fit_options
 from .validating import add_choice_arguments, add_validation_arguments, chosen_ranks, conclude

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..algebra.arrays import DTYPES
+from ..files import as_path, check_writable
 from ..io import load
 from ..io.data_file import READERS
-from ..io.files import as_path, check_writable
 
 
 def _starts(text: str) -> int | str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..io.files import replacing
+from ..files import replacing
 from ..io.variable import format_shape
 from ..models import Model, Report
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..io.files import as_path
+from ..files import as_path
 from .fitting import add_input_arguments, add_nonnegative
 from .output import FIGURE_SUFFIXES, print_json, save_figure
 from .validating import add_model_arguments, add_validation_arguments, read_study

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from ..files import as_path
 from ..io import load, load_model, load_slices
-from ..io.files import as_path
 from ..io.model_file import is_model_file
 from ..models import CP, Parafac2, Tucker
 from .fitting import add_input_arguments, add_nonnegative, check_target, fit_options, read_input

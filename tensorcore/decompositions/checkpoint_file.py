@@ -10,13 +10,13 @@ import numpy as np
 
 from tensorcore_backends.trees import flatten, unflatten
 
+from ..files import reading, replacing
+
 HEADER = "tensorcore_checkpoint"
 
 
 def write_tree(path: Path, tree: Any) -> None:
     """Its arrays are NumPy's. A write that is cut short leaves the earlier file."""
-    from ..io.files import replacing
-
     numbers: list[Any] = []
     skeleton = json.dumps(flatten(tree, numbers), default=_class_name)
     header = {"skeleton": skeleton, "numbers": [n if type(n) is float else None for n in numbers]}
@@ -27,8 +27,6 @@ def write_tree(path: Path, tree: Any) -> None:
 
 
 def read_tree(path: Path) -> Any:
-    from ..io.files import reading
-
     with reading(path), path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
         if HEADER not in archive:
             raise ValueError("it is not a checkpoint; give checkpoint= another path")

@@ -13,6 +13,7 @@ from tensorcore_backends import HOST, Array, Backend, Precision, map_arrays, res
 from ..algebra.operands import on_host, working_dtype
 from ..data.source import Source
 from ..errors import check_choice, check_integer, check_nonnegative
+from ..files import as_path, check_writable
 from ..models import Model
 from ..solvers.monitor import Info
 from .checkpoint import Checkpoint
@@ -80,8 +81,6 @@ def check_options(
 
 
 def _checkpoint(path: Any, seed: Any) -> Checkpoint:
-    from ..io.files import as_path, check_writable
-
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"checkpoint must be the name of a file, got {type(path).__name__}")
     check_writable(as_path(path))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..files import reading
 from ..io.delimited import to_float
-from ..io.files import reading
 from . import names
 from .axes import interpolated
 from .blanks import raman_area

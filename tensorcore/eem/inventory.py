@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from tensorcore_backends import Array
 
-from ..io.files import FilePath, as_path, reading
+from ..files import FilePath, as_path, reading
 from . import names
 from .formats import Matrix, holds_matrix, parse_matrix, parse_spectra
 from .table import Table, read_table

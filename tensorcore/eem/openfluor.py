@@ -7,8 +7,8 @@ import numpy as np
 
 from .. import __version__
 from ..algebra.operands import on_host
+from ..files import FilePath, as_path, replacing
 from ..io.exports import inert
-from ..io.files import FilePath, as_path, replacing
 from ..models import CP
 from .axes import as_wavelengths, find_mode
 

@@ -9,7 +9,7 @@ import xarray as xr
 from tensorcore_backends import Array
 
 from ..errors import check_choice
-from ..io.files import reading
+from ..files import reading
 from . import names
 from .axes import as_wavelengths, interpolated, jitter, span
 from .formats import Matrix

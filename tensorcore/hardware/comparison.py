@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..io.files import FilePath
+from ..files import FilePath
 from .results import VERSION, Benchmark, Row, write_json
 from .text import comparison_table
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_origin
 
-from ..io.files import FilePath, as_path, reading, replacing
+from ..files import FilePath, as_path, reading, replacing
 from .text import benchmark_table
 
 if TYPE_CHECKING:

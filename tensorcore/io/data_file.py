@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import FilePath, as_path, reading
+from ..files import FilePath, as_path, reading
 from .labelled import only_included
 from .variable import Variable, Variables, fits_in_memory, format_shape
 

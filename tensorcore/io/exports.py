@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from .files import FilePath, as_path, replacing
+from ..files import FilePath, as_path, replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

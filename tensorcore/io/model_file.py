@@ -17,9 +17,9 @@ import numpy as np
 from tensorcore_backends import HOST, Array, find_backend, transfer
 
 from .. import models
+from ..files import FilePath, as_path, reading, replacing
 from ..models import Model
 from ..models.batch import Batch
-from .files import FilePath, as_path, reading, replacing
 
 VERSION = 1
 HEADER = "tensorcore_model"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..algebra.operands import is_labelled
+from ..files import FilePath
 from ..models import Labels, Model
 from .data_file import choose, opened
-from .files import FilePath
 from .labelled import include_lists
 from .variable import Variable, fits_in_memory
 

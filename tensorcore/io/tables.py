@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..files import open_text
 from . import tensor_text
 from .data_file import EXCEL_SUFFIXES
 from .delimited import Cells, find_separator
-from .files import open_text
 from .long_table import table_variables
 from .variable import Variables
 from .workbook import read_sheets

@@ -12,8 +12,8 @@ import numpy as np
 from tensorcore_backends import Array
 
 from ..data.coordinates import SparseTensor
+from ..files import open_text
 from ..models import CP
-from .files import open_text
 from .variable import Variable, Variables
 
 TOOLBOX_KINDS = ("tensor", "sptensor", "ktensor")

@@ -96,6 +96,8 @@ class Batch(Sequence[M]):
 
 
 class CPBatch(Batch[CP]):
+    """A sequence of `CP` models, with their `weights` and `factors` stacked along axis 0."""
+
     kind = CP
 
     @property
@@ -109,6 +111,8 @@ class CPBatch(Batch[CP]):
 
 
 class TuckerBatch(Batch[Tucker]):
+    """A sequence of `Tucker` models, with their `core` and `factors` stacked along axis 0."""
+
     kind = Tucker
 
     @property

@@ -22,12 +22,12 @@ class Report:
     relative_error: float
     """√(Σw|x − m|² / Σw|x|²) over the observed entries."""
     objective: float
-    """The loss Σw|x − m|² plus any penalties."""
+    """The loss, by default Σw|x − m|², plus any penalties."""
     converged: bool
     iterations: int
-    """Iterations on the data. Those on a compressed copy are counted in `stages`."""
+    """Iterations on the caller's objective. Those that prepare starts count only in `stages`."""
     history: tuple[float, ...]
-    """The lowest objective among the starts after each iteration on the data."""
+    """The lowest objective among the starts after each of those iterations."""
     starts: tuple[float, ...]
     """The objective at which each start ended."""
     stages: tuple[Stage, ...]

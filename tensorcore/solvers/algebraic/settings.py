@@ -18,7 +18,8 @@ class Algebraic:
     """Decomposition by linear algebra alone, as in `cpd(X, rank, method=Algebraic("compound"))`."""
 
     variant: str = "auto"
-    """One of `VARIANTS`. "auto" tries those that apply, cheapest first."""
+    """One of "eigenspaces", "pencil", "compound", "normal-form", "koszul" and "subtensor", or
+    "auto", which tries those that apply, cheapest first."""
     modes: Sequence[int | Sequence[int]] | None = None
     """The modes that serve as (rows, columns, fibres); several in one place are merged."""
 
