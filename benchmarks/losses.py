@@ -16,9 +16,10 @@ from . import real_data
 from .problems import hide, planted, planted_nonnegative
 from .timing import Timing, table, timed, times_sign
 
-ALGORITHMS = ("mu", "pdnr")
-"""pyttb's third, "pqnr", stops with an AssertionError on these counts."""
-ALLOWANCE = 16
+ALGORITHMS = {"mu": 2, "pdnr": 1000}
+"""With the sweeps between looks at the loss; a restart sets "pdnr" back. pyttb's third algorithm,
+"pqnr", stops with an AssertionError on these counts."""
+ALLOWANCE = 15
 """Seconds for each. By its own tolerance it would go on for minutes."""
 FINAL = 1e-4
 """A loss within this share of its last one counts as that."""
@@ -32,7 +33,8 @@ def cp_apr(X, rank, algorithm):
         started = time.perf_counter()
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
-            model = pyttb.cp_apr(tensor, rank, algorithm, maxiters=2, init=model, printitn=0)[0]
+            limits = {"maxiters": ALGORITHMS[algorithm], "stoptime": ALLOWANCE}
+            model = pyttb.cp_apr(tensor, rank, algorithm, init=model, printitn=0, **limits)[0]
         seconds += time.perf_counter() - started
         course.append((kl_div(X, model.full().data).sum(), seconds))
     last = course[-1][0]

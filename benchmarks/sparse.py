@@ -124,7 +124,7 @@ def memory(counts=(3_000_000, 10_000_000, 30_000_000), shape=(200_000, 100_000, 
     return table("Memory of a sparse fit", ["entries", "peak", "bytes per entry"], rows, caption)
 
 
-def completion(shape=(1400, 1200, 900), rank=5, counts=(1_500_000, 300_000), seeds=5):
+def completion(shape=(1400, 1200, 900), rank=5, counts=(1_500_000, 300_000, 210_000), seeds=5):
     rows = []
     tc.cpd(sampled((30, 30, 30), rank, 9000, 0, held_out=1)[0], rank)  # loads the kernels
     for count in counts:

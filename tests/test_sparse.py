@@ -50,6 +50,17 @@ def test_entries_that_share_no_slice_are_fitted(dtype):
     assert model.report.relative_error == pytest.approx(error, abs=1e-4)
 
 
+def test_a_few_large_values_do_not_take_the_spectral_start():
+    rng, shape = np.random.default_rng(0), (1400, 1200, 900)
+    truth = tc.CP(None, [rng.standard_normal((rows, 5)) for rows in shape])
+    coords = np.stack(np.unravel_index(rng.choice(np.prod(shape), 300_000, False), shape), axis=1)
+    model = tc.cpd(tc.IncompleteTensor(coords, truth.at(coords), shape), 5, starts=1)
+    unseen = rng.integers(0, shape, (1000, 3))
+    # One start finds most of the components; the default search then adds the rest.
+    error = np.linalg.norm(model.at(unseen) - truth.at(unseen))
+    assert error < 0.7 * np.linalg.norm(truth.at(unseen))
+
+
 @both
 def test_a_long_mode_may_be_left_whole(kind):
     dense = example(kind, shape=(40, 6, 35))

@@ -154,7 +154,7 @@ class LossJob(Job[CP]):
             "cpd", under_loss, problem, options, partial(self._marked, build), tolerances
         )
         self.form, self.unit, self.problem = prepared.form, prepared.unit, problem
-        self._kind = type(problem.entrywise)
+        self._kind: Any = type(problem.entrywise)
         if isinstance(problem.entrywise, OwnLoss):
             self._kind = type(problem.entrywise.given.loss)
             unit = prepared.objective_unit

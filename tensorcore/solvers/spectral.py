@@ -43,17 +43,26 @@ def _subspaces(
     """Sampling inflates each Gram matrix's diagonal, so that is left out (Cai et al., 2019)."""
     from tensorcore_backends.workers import share
 
-    listed, complex_ = entries.listed(), is_complex(entries.values)
+    (pattern, values), complex_ = entries.listed(), is_complex(entries.values)
+    if sampled and entries.count * max(entries.shape) < prod(entries.shape):
+        values = _tamed(values)
     bases, seeds = list[Array | None]([None] * len(ranks)), rng.integers(2**63, size=len(ranks))
 
     def find(mode: int) -> None:
         if ranks[mode] < entries.shape[mode]:
-            gram, own = ModeGram.of(*listed, mode, sampled), np.random.default_rng(seeds[mode])
-            shape = ranks[mode], entries.shape[mode]
+            gram = ModeGram.of(pattern, values, mode, sampled)
+            shape, own = (ranks[mode], entries.shape[mode]), np.random.default_rng(seeds[mode])
             bases[mode] = leading_eigenlines(gram.apply, shape, complex_, own, ROUGH)[0][None]
 
     share(find, len(ranks))
     return bases
+
+
+def _tamed(values: Array) -> Array:
+    """Where few entries share a fibre, each large pair of them would earn an eigenvector."""
+    sizes = np.abs(values)
+    limit = 2 * np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+    return values * (limit / np.maximum(sizes, limit))
 
 
 def _evened(data: Sparse | Incomplete) -> Entries:
