@@ -302,8 +302,9 @@ def test_what_cannot_be_fitted_is_refused(change, options, error, message):
         tc.cpd(change * np.ones(SHAPE), 2, **options)
 
 
-def test_a_model_as_data_is_refused():
+def test_a_model_as_data_is_expanded_if_there_is_room():
     model = tc.CP(None, planted((60, 60, 60), 2)[1])
     for options in {"loss": "huber"}, {"method": "stochastic"}:
+        assert tc.cpd(model, 2, **options).report.relative_error < 1e-6
         with pytest.raises(ValueError, match="not supported for a model"):
-            tc.cpd(model, 2, **options)
+            tc.cpd(model, 2, memory_limit="4MB", **options)

@@ -191,3 +191,12 @@ def test_a_component_that_does_not_fit_in_is_chosen_by_search(seed):
     X = planted((70, 60, 50), 4, noise=0.1, seed=seed)[0]
     searched = tc.tucker(X, 3, init="random", starts=40).report.relative_error
     assert tc.tucker(X, 3).report.relative_error <= searched * (1 + 1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"starts": 3}, {"starts": 3, "init": "random"}])
+@pytest.mark.parametrize("rows", [6, 60])
+def test_one_reduced_mode_gives_the_truncated_svd(rows, options):
+    X = np.random.default_rng(0).standard_normal((12, rows, 15))
+    strengths = np.linalg.svdvals(tc.unfold(X, 1))
+    model = tc.tucker(X, (None, 2, None), tol=1e-10, **options)
+    assert model.report.objective == pytest.approx(np.sum(strengths[2:] ** 2), rel=1e-7)

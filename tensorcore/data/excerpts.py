@@ -28,8 +28,8 @@ Picks = tuple[Array | None, ...]
 def check_explicit(form: Any, wanted: str) -> None:
     if not isinstance(form, Explicit):
         raise ValueError(
-            f"{wanted} is not supported for a model as data, or for data that are streamed; pass "
-            "an array in memory, such as model.full() or np.array(data), or coordinates"
+            f"{wanted} is not supported for a model as data, or for data on a disk or a cluster, "
+            "unless their array fits within memory_limit five times; raise that, or pass coordinates"
         )
 
 

@@ -1,5 +1,6 @@
 """From what a caller passes to a data form on the chosen backend."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..models import Labels, Model
 from . import chunked_intake, coordinate_intake, structured_intake
 from .coordinates import IncompleteTensor
 from .dense_intake import prepare_dense
-from .memory import Budget, check_memory_limit, default_limit
+from .memory import COPIES, Budget, check_memory_limit, default_limit
 from .readers import Reader
 from .source import Implicit, Prepared, Source
 
@@ -32,6 +33,17 @@ def read_any_source(data: Any, entry_weights: Any, dtype: Any, memory_limit: Any
     array = as_array("data", data) if implicit is None else implicit.sample
     source = _checked(data, array, implicit, entry_weights, dtype, "data")
     return source._replace(memory_limit=check_memory_limit(memory_limit) or default_limit())
+
+
+def explicit_if_it_fits(source: Source) -> Source:
+    """For fits that need the entries one by one: a model or blocks as an array, given the room."""
+    implicit, size = source.implicit, prod(source.shape) * np.dtype(source.dtype).itemsize
+    if implicit is None or isinstance(implicit, coordinate_intake.Listed):
+        return source
+    if COPIES * size > (source.memory_limit or 0) or isinstance(source.weights, Reader):
+        return source
+    array = implicit.expanded()
+    return source._replace(array=backend_of(array).detach(array), implicit=None)
 
 
 def _recognize(data: Any, memory_limit: Any) -> Implicit | None:

@@ -16,7 +16,7 @@ from ..constraints.binding import parse
 from ..data.dense import Dense
 from ..data.excerpts import check_explicit
 from ..data.form import Uneven
-from ..data.intake import read_any_source
+from ..data.intake import explicit_if_it_fits, read_any_source
 from ..data.source import Source
 from ..data.streamed import Streamed
 from ..data.structured import Structured
@@ -65,8 +65,8 @@ def cpd(
     """Fit a sum of `rank` rank-one terms to `data`, by default by least squares.
 
     Args:
-        data: An array of any supported library, with 2 or more modes. NaN and masked entries are
-            missing.
+        data: An array of any supported library, in memory or on disk, a sparse or incomplete
+            tensor, or a model; with 2 or more modes. NaN and masked entries are missing.
         rank: The number of components.
         constraints: One for all modes, or `{mode: constraint or list}`; see `tc.constraints`.
         entry_weights: Booleans or non-negative reals w that broadcast to the data. The loss is
@@ -105,6 +105,8 @@ def cpd(
     per_mode = parse(constraints, len(source.shape), source.labels)
     loss = check_loss(loss)
     solver = check_method(method, loss, any(per_mode), init)
+    if loss is not None or isinstance(solver, Stochastic):
+        source = explicit_if_it_fits(source)
     if isinstance(init, CP):
         check_init(source, init, init.rank, rank)
     with computing(source, backend, device, precision) as place:

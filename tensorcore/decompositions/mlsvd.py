@@ -43,7 +43,7 @@ def mlsvd(
     """The sequentially truncated multilinear SVD: orthonormal factors and an all-orthogonal core.
 
     Args:
-        data: A complete array of any supported library.
+        data: As for `cpd`, but with no entry missing.
         ranks: One for all modes or one per mode; None leaves a mode whole. With neither `ranks`
             nor `max_error`, nothing is truncated.
         max_error: A bound on ‖X − model‖ / ‖X‖, from which the ranks follow.

@@ -40,7 +40,10 @@ def measure(problem: Problem, endings: Sequence[Ending], doubt: bool) -> tuple[A
     if ratio and np.any(terms > ratio * norms):
         losses = _loss(*on_host((problem, point)))
     if not np.isfinite(losses + penalties).all():
-        raise ValueError("the fit overflowed; rescale the data, the weights or init")
+        raise ValueError(
+            "the fit's objective is not finite; rescale the data, the weights or init, or drop a "
+            "constraint that holds the model at zero where the loss needs it to be positive"
+        )
     return losses, penalties
 
 

@@ -42,7 +42,7 @@ def tucker(
     Without constraints the factors are orthonormal and the core is all-orthogonal.
 
     Args:
-        data: An array of any supported library. NaN and masked entries are missing.
+        data: As for `cpd`.
         ranks: One for all modes, one per mode, or `{mode: rank}`. None leaves a mode whole: its
             factor is the identity.
         constraints: On the factors, as for `cpd`. A bare "nonnegative" covers the core too.

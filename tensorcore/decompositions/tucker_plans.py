@@ -63,7 +63,9 @@ def plan(
         if isinstance(data, Weighted) and not data.is_binary and options.starts != 1:
             # Very uneven weights distort the weighted values more than ignoring them does.
             starts += start_from(job, truncated(Dense.of(data.tensor))[1], layout, 1.0)
-        stand_in = _stand_in(job, layout, compress) if options.starts != 1 else None
+        one_optimum = layout.orthogonal and len(layout.modes) == 1 and options.starts is None
+        if not (options.starts == 1 or one_optimum):
+            stand_in = _stand_in(job, layout, compress)
     if stand_in is None:
         starts += random_starts(job, layout, data, max((options.starts or 1) - len(starts), 0))
     else:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from tensorcore_backends import Array
+from tensorcore_backends import Array, namespace
 
 from ..algebra.arrays import Factors, adjoint, conj, dot, per_member
 from ..algebra.subspace import exact_lines, improved_lines, orthonormal, power_step
@@ -66,7 +66,8 @@ def _update(matrix: Array, lines: Array, exact: bool) -> Array:
     """Better lines, by as much work as pays while the other modes still move."""
     rank, shorter = lines.shape[1], min(matrix.shape[-2:])
     if shorter <= 48:
-        lines = exact_lines(matrix, rank)
+        # With one factor, all members have the same matrix.
+        lines = namespace(lines).broadcast_to(exact_lines(matrix, rank), lines.shape)
     elif shorter > 3 * rank:
         lines = improved_lines(matrix, lines)
     else:  # a Krylov space would be nearly everything, and its eigenvectors as dear
