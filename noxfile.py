@@ -40,7 +40,7 @@ def run_module(session: nox.Session, *arguments: str) -> None:
 
 @nox.session(python=False, requires=["environment"])
 def lint(session: nox.Session) -> None:
-    """Check everything with ruff, and the source with strict mypy and for the imports' direction."""
+    """Check everything with ruff, and the source with strict mypy and import-linter."""
     run_module(session, "ruff", "check", ".")
     run_module(session, "ruff", "format", "--check", ".")
     run_module(session, "mypy")

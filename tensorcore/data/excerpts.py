@@ -29,7 +29,7 @@ def check_explicit(form: Any, wanted: str) -> None:
     if not isinstance(form, Explicit):
         raise ValueError(
             f"{wanted} is not supported for a model as data, or for data on a disk or a cluster, "
-            "unless their array fits within memory_limit five times; raise that, or pass coordinates"
+            "unless their array takes at most a fifth of memory_limit; raise that limit"
         )
 
 
