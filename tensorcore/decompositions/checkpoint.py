@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tensorcore_backends.trees import flatten
 
 from ..algebra.operands import on_host
 from .checkpoint_file import read_tree, write_tree
+
+T = TypeVar("T")
 
 FREE_SECONDS = 0.5
 TIME_SHARE = 0.05
@@ -58,7 +60,7 @@ def _digest(leaf: Any) -> float:
     return float(sizes @ np.linspace(1, 2, len(sizes)))
 
 
-def generator_state(rng: np.random.Generator) -> str:
+def _generator_state(rng: np.random.Generator) -> str:
     return json.dumps(rng.bit_generator.state, default=np.ndarray.tolist)
 
 
@@ -80,7 +82,7 @@ class Checkpoint:
 
     def open(self, identity: Identity, rounding: float, rng: np.random.Generator) -> None:
         """Read what an earlier call left, and take over its random draws."""
-        self._identity, self._generator = identity, generator_state(rng)
+        self._identity, self._generator = identity, _generator_state(rng)
         if not (self.path.exists() and self.path.stat().st_size):
             return
         saved: _Saved = read_tree(self.path)
@@ -114,6 +116,16 @@ class Checkpoint:
         self._pending, self._unsaved = content, True
         if self._spent < FREE_SECONDS + TIME_SHARE * (time.perf_counter() - self._opened):
             self.save()
+
+    def remembered(self, key: str, compute: Callable[[], T], rng: np.random.Generator) -> T:
+        """The next entry, computed unless it was saved. Either way `rng` moves on alike."""
+        if saved := self.next(key):
+            rng.bit_generator.state = json.loads(saved[1])
+        else:
+            saved = compute(), _generator_state(rng)
+            self.keep(lambda: saved)
+        result: T = saved[0]
+        return result
 
     def save(self) -> None:
         if self._unsaved:

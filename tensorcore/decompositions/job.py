@@ -1,6 +1,5 @@
 """One iterative fit: its runs, their shared budget, and the report on them."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from ..solvers.monitor import Monitor
 from ..solvers.outcome import Ending, distinct
 from ..solvers.referee import Stopping, resolution
 from ..solvers.step import Problem, Solver
-from .checkpoint import Checkpoint, Identity, generator_state
+from .checkpoint import Checkpoint, Identity
 from .options import Options
 from .reporting import ending_at, make_report, measure, share_of
 
@@ -62,15 +61,8 @@ class Job(Generic[M]):
 
     def remembered(self, name: str, compute: Callable[[], T]) -> T:
         """`compute()`, a tree of tuples, arrays and numbers; or what a checkpoint holds of it."""
-        if self._checkpoint is None:
-            return compute()
-        if saved := self._checkpoint.next(name):
-            self.rng.bit_generator.state = json.loads(saved[1])
-        else:
-            saved = compute(), generator_state(self.rng)
-            self._checkpoint.keep(lambda: saved)
-        result: T = saved[0]
-        return result
+        checkpoint = self._checkpoint
+        return compute() if checkpoint is None else checkpoint.remembered(name, compute, self.rng)
 
     def stand_in(self, data: Measured, restore: Callable[[Ending], Ending]) -> None:
         """From now on fit `data`, which have the same losses. `restore` translates the endings."""
