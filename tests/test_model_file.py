@@ -205,3 +205,10 @@ def test_damage_anywhere_is_refused_or_harmless(path):
         except ValueError:
             continue
         assert_same(loaded, model)
+
+
+def test_a_saved_batch_of_robust_models_opens():
+    batch = tc.load_model(SAVED / "cp-batch-version-1.npz")
+    np.testing.assert_allclose(batch.full(), np.multiply.outer([1, 2], np.outer([1, 2], [1, 3])))
+    assert [(model.loss, model.loss_parameters) for model in batch] == [("huber", (0.5,))] * 2
+    assert all(report.converged for report in batch.reports)
