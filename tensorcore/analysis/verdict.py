@@ -72,7 +72,7 @@ def judge(analysis: Analysis) -> Verdict:
 
 
 def _relative_error(analysis: Analysis, study: Study) -> float:
-    roots = np.sqrt(study.weights) / (np.abs(study.filled).max() or 1)
+    roots = np.sqrt(study.weights) / study.peak
     misfit = np.linalg.norm(roots * study.residuals(analysis.model))
     return float(misfit / (np.linalg.norm(roots * study.filled) or 1))
 

@@ -49,10 +49,9 @@ def consistency(model: Fitted, study: Study) -> float:
     if isinstance(model, Parafac2):  # each slice has a basis of its own
         slices = np.split(bases[1], np.cumsum(study.lengths)[:-1])
         bases[1] = padded(slices, study.values.shape[1])
-    scale = np.abs(study.filled).max() or 1.0
-    core = _least_squares_core(study.filled / scale, study.weights, tuple(bases))
+    core = _least_squares_core(study.filled / study.peak, study.weights, tuple(bases))
     inverses = [v.conj().T * _reciprocal(s, 1e-14) for s, v in zip(values, right, strict=True)]
-    inverses[0] = inverses[0] * _reciprocal(sizes / scale, 0)[:, None]
+    inverses[0] = inverses[0] * _reciprocal(sizes / study.peak, 0)[:, None]
     core = _multiply(core, tuple(inverses))
     core[np.diag_indices(rank, order)] -= 1
     return float(100 * (1 - np.vdot(core, core).real / rank))

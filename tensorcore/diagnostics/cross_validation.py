@@ -56,7 +56,7 @@ def cross_validate(
     for part, entries in zip(parts, held_out, strict=True):
         part.values.flat[entries] = np.nan
     models = [part.fit(rank) for part in parts]
-    roots = np.sqrt(study.weights) / (np.abs(study.filled).max() or 1.0)
+    roots = np.sqrt(study.weights) / study.peak
     misses = np.array(
         [
             np.linalg.norm((roots * study.residuals(fit)).flat[entries])

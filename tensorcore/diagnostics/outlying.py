@@ -99,7 +99,7 @@ def outliers(
     if not 0 < check_nonnegative("significance", significance) < 1:
         raise ValueError(f"significance must be between 0 and 1, got {significance}")
     study = Study.of(model, data, mode, options)
-    present, unit = study.observed_samples, float(np.abs(study.filled).max()) or 1.0
+    present, unit = study.observed_samples, study.peak
     scores = factors_of(model)[study.mode]
     squares = study.by_sample(study.weights * np.abs(study.residuals(model) / unit) ** 2).sum(1)
     level = replace(study, values=study.values / unit) if not 1e-100 < unit < 1e100 else study

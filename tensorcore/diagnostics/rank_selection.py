@@ -196,7 +196,7 @@ def _gain_from_noise(study: Study, rank: int) -> float:
 
 def _strongest_leftover(study: Study, model: Fitted) -> float:
     """The share of the data that the best single component of the residuals would explain."""
-    roots, peak = np.sqrt(study.weights), np.abs(study.filled).max() or 1.0
+    roots, peak = np.sqrt(study.weights), study.peak
     residuals: Array = roots * study.residuals(model) / peak
     if study.kind == "parafac2":  # a single component may have any profile in each slice
         residuals, room = residuals.reshape(-1, residuals.shape[2]), study.lengths.sum()

@@ -127,6 +127,11 @@ class Study:
         """The values in double precision, with 0 where they are missing."""
         return np.nan_to_num(on_host(self.values))
 
+    @cached_property
+    def peak(self) -> float:
+        """The largest size of a value, or 1 if all are 0. In this unit no square overflows."""
+        return float(np.abs(self.filled).max()) or 1.0
+
     @property
     def rounding(self) -> float:
         """The share of the sum of squares below which a loss says nothing of the model."""
