@@ -17,7 +17,7 @@ from ..errors import check_integer
 from ..models import CP, Parafac2, ShiftCP, Tucker
 from .chart import Chart, Panel, legend_above, set_title
 from .figure import is_scale, label_axis
-from .modes import Axis, axes_of, sample_mode, spectral_modes
+from .modes import Axis, axes_of, evenly_spaced, sample_mode, spectral_modes
 
 PER_PANEL = 6
 """The most components that can be told apart in one panel."""
@@ -135,7 +135,7 @@ def profiles_chart(model: Any) -> Chart:
         shapes = (on_host(model.factors[1]),) * samples
     if isinstance(model, ShiftCP):
         shapes = on_host(model.profiles())
-    shown = np.linspace(0, samples - 1, min(samples, MOST_PROFILES)).round().astype(int)
+    shown = evenly_spaced(samples, MOST_PROFILES)
 
     def draw(r: int, axes: Axes) -> None:
         x = label_axis(axes, *axis)

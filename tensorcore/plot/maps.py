@@ -15,7 +15,7 @@ from ..errors import check_integer
 from ..models import CP, Labels
 from .chart import Chart, Panel, set_title
 from .figure import label_axis, short_names
-from .modes import Axis, axes_of, sample_mode, spectral_modes
+from .modes import Axis, axes_of, evenly_spaced, sample_mode, spectral_modes
 
 MOST_SAMPLES = 6
 """Shown unless the caller chooses."""
@@ -82,7 +82,7 @@ def _positions(study: Study, samples: Any) -> list[int]:
 
 
 def samples_chart(study: Study, samples: Any = None, most: int = MOST_SAMPLES) -> Chart:
-    spread = np.linspace(0, study.samples - 1, min(study.samples, most)).round().astype(int)
+    spread = evenly_spaced(study.samples, most)
     shown = spread.tolist() if samples is None else _positions(study, samples)
     panels = [_sample(study, study.values, k, "") for k in shown]
     return Chart(f"{len(shown)} of {study.samples} samples; grey cells are missing", panels)

@@ -25,6 +25,11 @@ def axes_of(labels: Labels | None, shape: tuple[int, ...]) -> list[Axis]:
     return [Axis(*item, size) for item, size in zip(named.items(), shape, strict=True)]
 
 
+def evenly_spaced(count: int, most: int) -> Array:
+    """Up to `most` of `count` positions, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 def spectral_modes(labels: Labels | None) -> list[int]:
     """The modes of emission and excitation, if the labels are those of fluorescence."""
     if not labels or len(labels) != 3:

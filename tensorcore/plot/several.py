@@ -12,6 +12,7 @@ from ..algebra.trains import centred, orthogonalized
 from ..models import GSVD, Coupled, Model, TensorTrain
 from .factors import add_legend, draw_columns
 from .figure import LITERAL, label_axis, new_figure
+from .modes import evenly_spaced
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +53,7 @@ def plot_train(model: TensorTrain) -> "Figure":
     cores, _ = orthogonalized(on_host(model.cores))
     axes = list((model.labels or {f"mode {mode}": None for mode in range(len(cores))}).items())
     panels: list[Panel] = []
-    for mode in np.linspace(0, len(cores) - 1, min(len(cores), MOST_MODES)).round().astype(int):
+    for mode in evenly_spaced(len(cores), MOST_MODES):
         fibres = np.hstack(centred(cores, mode)[mode])
         vectors, strengths, _ = np.linalg.svd(fibres, full_matrices=False)
         lines = (vectors * strengths / (strengths[0] or 1)).T[:MOST_DIRECTIONS]
