@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .fitting import add_options, given_options
+from .fitting import add_options, flag, given_options
 
 _MOST_SCANS = 10_000
 
@@ -73,7 +73,7 @@ _KEYWORDS = "|".join(_VALUES | _SCATTER | _STEPS)
 def add_preparation_arguments(parser: ArgumentParser) -> None:
     add_options(parser, _VALUES | _SCATTER)
     for keyword, step in _STEPS.items():
-        parser.add_argument(_flag(f"no_{keyword}"), action="store_true", help=f"skip {step}")
+        parser.add_argument(flag(f"no_{keyword}"), action="store_true", help=f"skip {step}")
 
 
 def preparation_options(arguments: Namespace) -> dict[str, Any]:
@@ -84,9 +84,7 @@ def preparation_options(arguments: Namespace) -> dict[str, Any]:
         if getattr(arguments, f"no_{keyword}"):
             if keyword in options:
                 given = next(iter(scatter)) if keyword == "scatter" else keyword
-                raise ValueError(
-                    f"{_flag(given)} and {_flag(f'no_{keyword}')} contradict each other"
-                )
+                raise ValueError(f"{flag(given)} and {flag(f'no_{keyword}')} contradict each other")
             options[keyword] = False
     return options
 
@@ -97,12 +95,8 @@ def with_flags(message: str) -> str:
     def option(found: re.Match[str]) -> str:
         keyword, value = found.groups()
         if value == "False":
-            return _flag(f"no_{keyword}")
-        return _flag(keyword) + ("" if value in (None, "True") else f" {value}")
+            return flag(f"no_{keyword}")
+        return flag(keyword) + ("" if value in (None, "True") else f" {value}")
 
-    message = re.sub(rf"^({_KEYWORDS})(?= must| has)", lambda found: _flag(found[1]), message)
+    message = re.sub(rf"^({_KEYWORDS})(?= must| has)", lambda found: flag(found[1]), message)
     return re.sub(rf"(?<![^ ])({_KEYWORDS})=(False|True|[\"'])?", option, message)
-
-
-def _flag(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"

@@ -73,7 +73,11 @@ def add_fit_arguments(parser: ArgumentParser) -> None:
 
 def add_options(parser: ArgumentParser, options: dict[str, dict[str, Any]]) -> None:
     for keyword, settings in options.items():
-        parser.add_argument(f"--{keyword.replace('_', '-')}", **settings)
+        parser.add_argument(flag(keyword), **settings)
+
+
+def flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
 
 
 def given_options(arguments: Namespace, keywords: Iterable[str]) -> dict[str, Any]:

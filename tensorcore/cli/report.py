@@ -7,7 +7,14 @@ from ..files import as_path
 from ..io import load, load_model, load_slices
 from ..io.model_file import is_model_file
 from ..models import CP, Parafac2, Tucker
-from .fitting import add_input_arguments, add_nonnegative, check_target, fit_options, read_input
+from .fitting import (
+    add_input_arguments,
+    add_nonnegative,
+    check_target,
+    fit_options,
+    flag,
+    read_input,
+)
 from .validating import (
     add_choice_arguments,
     add_model_arguments,
@@ -61,8 +68,9 @@ def _check_saved(arguments: Namespace) -> "Analysis":
 
     for option in ("rank", "drop_outliers", "parafac2"):
         if getattr(arguments, option):
-            flag = option.replace("_", "-")
-            raise ValueError(f"--{flag} needs a data file, but {arguments.file} is a saved model")
+            raise ValueError(
+                f"{flag(option)} needs a data file, but {arguments.file} is a saved model"
+            )
     model, data = load_model(arguments.file), None
     if not isinstance(model, CP | Parafac2 | Tucker):
         raise ValueError(

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 import tensorcore as tc
 
 from ..io.variable import format_shape
-from .fitting import add_fit_arguments, add_input_arguments, fit_options, read_input
+from .fitting import add_fit_arguments, add_input_arguments, fit_options, flag, read_input
 from .output import deliver
 
 _WHOLE_MODE = ("all", "full", "none", "whole")
@@ -58,7 +58,5 @@ def _fit(arguments: Namespace) -> tc.Tucker:
 def _truncate(arguments: Namespace) -> tc.Tucker:
     for option in _ITERATIVE_OPTIONS:
         if getattr(arguments, option) is not None:
-            raise ValueError(
-                f"--{option.replace('_', '-')} needs --ranks: --max-error does not iterate"
-            )
+            raise ValueError(f"{flag(option)} needs --ranks: --max-error does not iterate")
     return tc.mlsvd(read_input(arguments), max_error=arguments.max_error, **fit_options(arguments))
