@@ -15,7 +15,8 @@ from .variable import NUMERIC_KINDS, Variable, Variables, check_stored
 @contextmanager
 def variables(path: Path) -> Iterator[Variables]:
     with h5py.File(path, "r") as file:
-        if any("DIMENSION_LIST" in dataset.attrs for dataset in datasets(file).values()):
+        found = datasets(file)
+        if any("DIMENSION_LIST" in dataset.attrs for dataset in found.values()):
             from . import netcdf
 
             with netcdf.variables(path) as labelled:
@@ -23,7 +24,7 @@ def variables(path: Path) -> Iterator[Variables]:
         else:
             yield {
                 name: describe(dataset)._replace(open=partial(_reopen, path, name))
-                for name, dataset in datasets(file).items()
+                for name, dataset in found.items()
                 if dataset.dtype.kind in NUMERIC_KINDS
             }
 
