@@ -1,6 +1,5 @@
 """What a data file holds, as plain values."""
 
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -17,9 +16,12 @@ from .variable import Variable, fits_in_memory
 def survey(path: FilePath, name: str | None = None, modes: Any = None) -> dict[str, Any]:
     """The facts of each variable, or of the one named, and which of them `load` would take."""
     with opened(path, name, modes) as variables:
-        default = choose(variables, name) if name or not variables else None
-        with suppress(ValueError):
+        try:
             default = choose(variables, name)
+        except ValueError:
+            if name or not variables:
+                raise
+            default = None
         listed = [default] if name and default else list(variables)
         return {"default": default, "variables": {key: _facts(variables[key]) for key in listed}}
 
