@@ -24,11 +24,11 @@ def subtract_blank(eems: xr.DataArray, blank: Any = None) -> xr.DataArray:
     Several blanks are matched to the samples by name, or averaged if all are named as blanks.
     With no `blank`, those among `eems` are used, and left out of the result.
     """
-    blanks = _blanks(landscapes("eems", eems), blank)
+    data = landscapes("eems", eems)
+    blanks = _blanks(data, blank)
     if blank is None:
         mode = blanks.arranged.dims[0]
-        eems = eems.drop_sel({mode: blanks.samples})
-    data = landscapes("eems", eems)
+        data = landscapes("eems", eems.drop_sel({mode: blanks.samples}))
     rows, columns = (
         nearest(blanks.emission, data.emission),
         nearest(blanks.excitation, data.excitation),
