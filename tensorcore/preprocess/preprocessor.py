@@ -92,7 +92,7 @@ class Preprocessor(Estimator):
             {mode: mean for mode, mean in means.items() if mode == samples},
             {mode: size for mode, size in scales.items() if mode != samples},
         )
-        self._samples, self._labels = samples, data.source.labels
+        self._labels = data.source.labels
         self._own_modes = list(own.means), list(own.scales)
         self._shape = list[int | None](data.source.shape)
         self._shape[samples] = None
