@@ -25,7 +25,6 @@ class CoupledSearch:
         self._forms = layout.problem.data.forms
         self._is_soft = any(spec.is_soft for spec in layout.specs)
         self._rigid = layout.exactly_coupled() if self._is_soft else layout
-        self._is_sparse = any(rule.box.l1 is not None for rule in layout.problem.weight_rules)
         alone = [lone_search(layout, n, job.options)[0] for n in range(len(self._forms))]
         self._affordable = min(search.affordable_starts(search.data) for search in alone)
         together = min(search.together(search.data) for search in alone)
@@ -43,7 +42,7 @@ class CoupledSearch:
                 return self._finish(starts)
         else:
             starts = self._informed_starts() if init == "auto" else []
-        if self._is_sparse:
+        if layout.problem.sparse_sets:
             selection = Selection(job, layout)
             endings = self._rounds.explore(
                 job, layout.placed(selection.firm), HIDDEN, starts, wanted
@@ -67,7 +66,7 @@ class CoupledSearch:
 
     def _random_starts(self, count: int) -> list[Ending]:
         starts = self.job.new_starts(random_points(self._rigid, self.job.rng, count))
-        if self._is_sparse or any(mode.terms.l1 for mode in self.layout.modes):
+        if self.layout.problem.sparse_sets or any(mode.terms.l1 for mode in self.layout.modes):
             # A sparsity penalty would erase, for good, components that explain nothing yet.
             starts = self._prepare("als without the penalty", self._unpenalized(), starts, 10)
         return self._loosened(starts)

@@ -175,7 +175,7 @@ def _letter(
     rule = mode.rule
     if width > rank:
         rule = _bind(spec, width, terms.dtype, terms.share, terms.ball, terms.unit).rule
-    sparse = any(weights.box.l1 is not None for weights in problem.weight_rules)
+    sparse = bool(problem.sparse_sets)
     return Letter(
         tuple(links),
         rule,

@@ -30,8 +30,6 @@ class Selection:
     def __init__(self, job: Job[Coupled], layout: Layout) -> None:
         self.job, self.layout, self._forms = job, layout, layout.problem.data.forms
         self.firm = self._with_sparsity(FIRM)
-        rules = layout.problem.weight_rules
-        self._sparse = [n for n, rule in enumerate(rules) if rule.box.l1 is not None]
 
     def decided(self, best: Ending) -> Ending:
         """From the best optimum of `firm`, a start whose weights are zero where they are to be."""
@@ -39,7 +37,7 @@ class Selection:
         [ending] = self._run("als with a lower penalty", gentle, [best], 60)
         held = gentle._replace(revival=0.0)
         pruned = ending = self._pruned(held, ending)
-        for dataset in self._sparse:
+        for dataset in self.layout.problem.sparse_sets:
             while (simpler := self._with_fewer_of_its_own(dataset, ending)) is not None:
                 ending = simpler
         if ending is not pruned:
@@ -78,7 +76,7 @@ class Selection:
     def _weak_terms(self, ending: Ending) -> Iterator[tuple[int, int, bool, float]]:
         """Each with whether noise could be as large, and what fitting noise gains at most."""
         parts = parts_at(self.layout, ending.point)
-        for n in self._sparse:
+        for n in self.layout.problem.sparse_sets:
             sizes, noise = parts[n].sizes[0], self._noise(n, ending)
             weak = (sizes <= max(noise, FIRM * self._typical_size(n))) | _pieces(parts[n])
             for component in np.argsort(sizes).tolist():

@@ -54,6 +54,11 @@ class CoupledProblem(NamedTuple):
     exact: bool = False
     descends: bool = True
 
+    @property
+    def sparse_sets(self) -> list[int]:
+        """The data sets whose weights have a sparsity penalty."""
+        return [n for n, rule in enumerate(self.weight_rules) if rule.box.l1 is not None]
+
     def split(self, point: Factors) -> tuple[list[Array], list[Array]]:
         """The blocks and the weights."""
         return list(point[: len(self.letters)]), list(point[len(self.letters) :])
