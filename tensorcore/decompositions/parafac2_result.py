@@ -6,9 +6,10 @@ import numpy as np
 
 from tensorcore_backends import Array
 
-from ..algebra.arrays import Factors, adjoint, squared_norms
+from ..algebra.arrays import Factors, adjoint
 from ..algebra.operands import on_host
 from ..algebra.subspace import leading_phases, phases_of
+from ..constraints.ball import norms
 from ..constraints.binding import BoundMode
 from ..constraints.orthogonal import polar
 from ..constraints.rule import Free
@@ -33,7 +34,7 @@ def build_parafac2s(
 def _build(ragged: Ragged, modes: Sequence[BoundMode], unit: float, ending: Ending) -> Parafac2:
     point = on_host(ending.point)
     factors = Split(*point).factors if is_split(point) else _unpadded(point, ragged)
-    sizes = [np.sqrt(squared_norms(part))[..., None] for part in point[:3]]
+    sizes = [norms(part) for part in point[:3]]
     scores, profiles, loadings = with_signs(_with_scale(factors, sizes, modes, unit), modes)
     if not any(mode.traits.fixes_order for mode in modes):
         order = np.argsort(-np.prod(sizes, axis=0).ravel(), kind="stable")
