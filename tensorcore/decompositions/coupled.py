@@ -11,12 +11,7 @@ from tensorcore_backends import Precision
 from ..data.source import Prepared, Source
 from ..data.weighted import Weighted
 from ..models import Coupled
-from .coupled_arguments import (
-    Spelling,
-    read_modes,
-    read_noise,
-    read_numbers,
-)
+from .coupled_arguments import Spelling, read_modes, read_noise, read_numbers
 from .coupled_points import part_of
 from .coupled_result import build_coupled, with_course
 from .coupled_search import CoupledSearch
@@ -93,10 +88,8 @@ def coupled(
         layout = lay_out(sources, prepared, specs, rank, levels, strengths)
         problem = layout.placed()
         joint: Any = problem.data
-        build, tolerances = (
-            partial(build_coupled, layout, letters),
-            default_tolerances(sources[0].dtype),
-        )
+        build = partial(build_coupled, layout, letters)
+        tolerances = default_tolerances(sources[0].dtype)
         job = Job("coupled", Prepared(joint, layout.unit), problem, options, build, tolerances)
         model = with_course(job.conclude(CoupledSearch(job, layout).run))
         _warn_of_divergence(layout, model)

@@ -128,9 +128,8 @@ def _own_model(
 ) -> CP:
     prepared, part = layout.prepared[dataset], part.reordered(order)
     own = Ending(ending.start, (*part.factors, part.weights))
-    model = build_cps(layout.sources[dataset], _shown_modes(layout, dataset), prepared.unit, [own])[
-        0
-    ]
+    modes = _shown_modes(layout, dataset)
+    [model] = build_cps(layout.sources[dataset], modes, prepared.unit, [own])
     backend, device = leading_source(layout.sources).home
     parameters = dict(model.parameters)
     for letter, link in layout.letters_of(dataset):
