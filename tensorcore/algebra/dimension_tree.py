@@ -93,14 +93,21 @@ class _Tree(NamedTuple):
         return matmul(self._lines(0, start), matrix)
 
     def _narrow(self, block: Array, span: Span, half: Span) -> Array:
-        xp, leading, kept = namespace(block), block.shape[:2], prod(self.lengths[slice(*half)])
-        if half[0] > span[0]:
-            vectors = self._lines(span[0], half[0])[..., None, :]
-            return (vectors @ xp.reshape(block, (*leading, -1, kept)))[..., 0, :]
-        if half[1] < span[1]:
-            vectors = self._lines(half[1], span[1])[..., None]
-            return (xp.reshape(block, (*leading, kept, -1)) @ vectors)[..., 0]
-        return block
+        axes = self.tensor.axes
+        before, after = axes[span[0] : half[0]], axes[half[1] : span[1]]
+        return narrowed(block, list(map(self.lines_of, before)), list(map(self.lines_of, after)))
+
+
+def narrowed(block: Array, before: Sequence[Array], after: Sequence[Array]) -> Array:
+    """A (members, rank, entries) block, contracted with the lines of its first and last modes."""
+    xp, leading = namespace(block), block.shape[:2]
+    if before:
+        vectors = outer_lines(before)[..., None, :]
+        block = (vectors @ xp.reshape(block, (*leading, vectors.shape[3], -1)))[..., 0, :]
+    if after:
+        vectors = outer_lines(after)[..., None]
+        block = (xp.reshape(block, (*leading, -1, vectors.shape[2])) @ vectors)[..., 0]
+    return block
 
 
 def projections(

@@ -9,6 +9,7 @@ from tensorcore_backends import HOST, Array, Backend, backend_of, namespace, tra
 from ..algebra.arrays import dtype_name, epsilon
 from ..algebra.operands import cast, working_dtype
 from ..algebra.stored import Stored
+from ..algebra.trains import times_two_to
 from .dense import Dense
 from .source import Prepared, Source
 from .weighting import check_weights, weighted_form
@@ -90,11 +91,8 @@ def unit_for(peak: float, source: Source) -> float:
 
 
 def divided(values: Array, unit: float) -> Array:
-    """By a power of two, in two factors, since one could leave the range itself."""
-    exponent = math.frexp(unit)[1] - 1
-    if exponent == 0:
-        return values
-    return values * 2.0 ** -(exponent // 2) * 2.0 ** (exponent // 2 - exponent)
+    """By a power of two."""
+    return values if unit == 1 else times_two_to(1 - math.frexp(unit)[1], values)
 
 
 def _peak(values: Array) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tensorcore_backends import Array, backend_of, namespace
 
 from ..algebra.arrays import Factors, like, matmul, outer_lines
-from ..algebra.dimension_tree import balanced_cut
+from ..algebra.dimension_tree import balanced_cut, narrowed
 from ..algebra.stored import Stored, spans
 from ..losses import Loss
 from .row_grams import column_pairs, unpack_pairs
@@ -103,12 +103,7 @@ class Grid(NamedTuple):
 
     def _narrow(self, sums: Array, lines: Sequence[Array], mode: int) -> Array:
         """Sums for the half that holds `mode`, contracted with the lines of its other modes."""
-        xp, axis = namespace(sums), self.axes.index(mode)
+        axis = self.axes.index(mode)
         start, stop = (0, self.cut) if axis < self.cut else (self.cut, len(self.axes))
-        if before := [lines[other] for other in self.axes[start:axis]]:
-            vectors = outer_lines(before)[..., None, :]
-            sums = (vectors @ xp.reshape(sums, (*sums.shape[:2], vectors.shape[3], -1)))[..., 0, :]
-        if after := [lines[other] for other in self.axes[axis + 1 : stop]]:
-            vectors = outer_lines(after)[..., None]
-            sums = (xp.reshape(sums, (*sums.shape[:2], -1, vectors.shape[2])) @ vectors)[..., 0]
-        return sums
+        ordered = [lines[other] for other in self.axes]
+        return narrowed(sums, ordered[start:axis], ordered[axis + 1 : stop])

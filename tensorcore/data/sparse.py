@@ -11,6 +11,7 @@ from ..algebra.equations import NormalEquations
 from ..algebra.operands import doubled
 from ..algebra.stored import Stored
 from .complete import Complete, shared_grams
+from .compressed import summed
 from .form import TuckerFactors, present
 
 
@@ -38,7 +39,7 @@ class Sparse(Complete):
 
     def cp_loss(self, factors: Factors) -> Array:
         factors = doubled(factors)
-        sizes = namespace(factors[0]).sum(real(product([gram(f) for f in factors])), axis=(1, 2))
+        sizes = summed(product([gram(factor) for factor in factors]))
         return self._loss(self.entries.model_at(factors), sizes)
 
     def projections(self, factors: TuckerFactors) -> Iterator[tuple[int, Stored]]:

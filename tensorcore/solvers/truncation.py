@@ -19,6 +19,7 @@ from ..algebra.subspace import (
     strongest,
     widened,
 )
+from ..algebra.trains import rank_within
 from ..data.dense import Dense
 from .compression import call_on, nearby, truncation_order
 from .starts import normal
@@ -53,7 +54,7 @@ def truncate_to_loss(
         tensor = nearby(tensor)
         share = allowed / (len(modes) - position)
         lines, tails = spectrum(tensor, mode, share, method, rng)
-        rank = 1 + int(np.argmax(tails <= share))
+        rank = rank_within(tails, share)
         bases[mode] = on_host(lines)[:, :rank]
         tensor = call_on(tensor, project_on, bases[mode], mode)
         allowed -= tails[rank - 1]
