@@ -59,11 +59,7 @@ class Compressed(Complete):
 
     def holding(self, core: Dense, bases: Sequence[Array | None]) -> "Compressed":
         """A further compression of the core, as one of the tensor."""
-        return Compressed(core, self.composed(bases), self.norm_squared)
-
-    def composed(self, bases: Sequence[Array | None]) -> tuple[Array | None, ...]:
-        pairs = enumerate(zip(bases, self.bases, strict=True))
-        return tuple(own if lines is None else self.expand(m, lines) for m, (lines, own) in pairs)
+        return Compressed(core, composed(bases, self.bases), self.norm_squared)
 
     def core_mttkrps(self, lines_of: Callable[[int], Array]) -> Iterator[tuple[int, Array]]:
         return mttkrps(self.core.tensor, lines_of)
@@ -121,6 +117,12 @@ class _Projected(Sequence[Array | None]):
 
     def __getitem__(self, mode: Any) -> Any:
         return self._lines(mode)
+
+
+def composed(inner: TuckerFactors, outer: TuckerFactors) -> tuple[Array | None, ...]:
+    """The bases of a core's own compression, at the tensor's lengths."""
+    pairs = zip(inner, outer, strict=True)
+    return tuple(b if a is None else a if b is None else a @ b for a, b in pairs)
 
 
 def later_grams(factors: Factors) -> list[Array]:

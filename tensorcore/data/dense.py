@@ -23,6 +23,11 @@ class Dense(Complete):
     def of(cls, tensor: Stored) -> "Dense":
         return cls(tensor, float(backend_of(tensor.values).compile(_sum_of_squares)(tensor)))
 
+    @classmethod
+    def in_mode_order(cls, tensor: Stored) -> "Dense":
+        """Of the first member, with its modes in their own order."""
+        return cls.of(Stored.of(tensor.arranged()[0]))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.tensor.shape

@@ -42,8 +42,7 @@ def explicit_if_it_fits(source: Source) -> Source:
         return source
     if COPIES * size > (source.memory_limit or 0) or isinstance(source.weights, Reader):
         return source
-    array = implicit.expanded()
-    return source._replace(array=backend_of(array).detach(array), implicit=None)
+    return source.expanded()
 
 
 def _recognize(data: Any, memory_limit: Any) -> Implicit | None:

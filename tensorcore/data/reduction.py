@@ -46,17 +46,13 @@ def reduce_model(model: Factorization) -> Reduction:
     reduce = _of_cp if isinstance(model, CP) else _of_train
     core, bases, exponent = _of_tucker(parts) if isinstance(model, Tucker) else reduce(parts)
     if isinstance(core, Network) and _is_small(core):
-        core = _dense(core.multiplied([None] * len(bases)))
+        core = Dense.in_mode_order(core.multiplied([None] * len(bases)))
     return Reduction(Structured(core, tuple(bases), core.norm_squared), exponent + sum(exponents))
 
 
 def _is_small(core: Network) -> bool:
     room = max(SMALL_CORE, sum(part.size for part in core.parts))
     return len(core.shape) <= MOST_MODES and math.prod(core.shape) <= room
-
-
-def _dense(tensor: Stored) -> Dense:
-    return Dense.of(Stored.of(tensor.arranged()[0]))
 
 
 def _spanned(columns: Array) -> tuple[Array | None, Array]:
@@ -71,7 +67,7 @@ def _of_tucker(parts: Sequence[Array]) -> _Reduced:
     bases, triangles = zip(*map(_spanned, parts[1:]), strict=True)
     core = Stored.of(parts[0]).multiply_all([triangle[None] for triangle in triangles])
     values, exponent = levelled(core.values)
-    return _dense(core._replace(values=values)), bases, exponent
+    return Dense.in_mode_order(core._replace(values=values)), bases, exponent
 
 
 def _of_train(parts: Sequence[Array]) -> _Reduced:

@@ -61,6 +61,13 @@ class Source(NamedTuple):
         backend = backend_of(self.array)
         return backend, backend.device_of(self.array)
 
+    def expanded(self) -> "Source":
+        """The same data, as an array."""
+        if self.implicit is None:
+            return self
+        array = self.implicit.expanded()
+        return self._replace(array=backend_of(array).detach(array), implicit=None)
+
     def with_trailing_mode(self) -> "Source":
         """The same data, with a last mode of size one."""
         labels = self.labels and {**self.labels, "": None}

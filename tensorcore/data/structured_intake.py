@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcore_backends import Array, Backend, backend_of, map_arrays, namespace, transfer
+from tensorcore_backends import Array, Backend, map_arrays, namespace, transfer
 
 from ..algebra.operands import cast, operands
 from ..models import CP, TensorTrain, Tucker
@@ -44,9 +44,7 @@ class ModelTensor(Implicit):
     def prepare(self, source: Source, backend: Backend, device: str, rank: int | None) -> Prepared:
         small = math.prod(self.shape) <= SMALL_CORE and len(self.shape) <= MOST_MODES
         if small or source.weights is not None:
-            values = self.expanded()
-            whole = source._replace(array=backend_of(values).detach(values), implicit=None)
-            return prepare_dense(whole, backend, device, rank)
+            return prepare_dense(source.expanded(), backend, device, rank)
         form, exponent = reduce_model(self.model)
         core = form.core
         if abs(exponent) > 1020:

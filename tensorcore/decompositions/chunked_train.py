@@ -9,7 +9,6 @@ import numpy as np
 from tensorcore_backends import Precision, find_backend
 
 from ..algebra.operands import on_host
-from ..algebra.stored import Stored
 from ..algebra.trains import ScaledTrain
 from ..data import chunked_intake
 from ..data.dense import Dense
@@ -61,7 +60,7 @@ def streamed_train(
         core, bases = sketch.core, list(sketch.bases)
     else:
         core, bases, lost = truncate(data, Truncation(sizes, None, method, rng, precision))
-    small = Dense.of(Stored.of(on_host(core).arranged()[0]))
+    small = Dense.in_mode_order(on_host(core))
     rest = ((allowed - lost) / small.norm_squared) ** 0.5 if error and small.norm_squared else error
     train = within_bases(train_svd(small, ranks, rest, method, rng, "highest"), on_host(bases))
     return train._replace(loss=train.loss + lost, norm_squared=data.norm_squared)

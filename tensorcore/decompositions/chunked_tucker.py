@@ -10,7 +10,7 @@ import numpy as np
 from ..algebra.arrays import epsilon
 from ..algebra.operands import placed_like
 from ..algebra.stored import Stored
-from ..data.compressed import Compressed
+from ..data.compressed import Compressed, composed
 from ..data.form import present
 from ..data.sketch import Sketch
 from ..data.streamed import Streamed, StreamedWeighted
@@ -103,11 +103,11 @@ def truncate(data: Streamed, wanted: Truncation) -> Truncated:
         tol, passes = (1e-9, 4 * MOST_PASSES) if exact else (1e-4, MOST_PASSES)
         sketch = polished(data.stream, _latest(data), wanted.sizes, rng, tol, passes)
         inner = best_within(sketch, wanted.sizes, rng, tol)
-        core, bases = inner.core.tensor, list(sketch.compressed.composed(inner.bases))
+        core, bases = inner.core.tensor, list(composed(inner.bases, sketch.bases))
     else:
         sketch, discarded = wide_enough(data, wanted.allowed, rng)
         core, within = truncate_to_loss(sketch.core, wanted.allowed - discarded, "svd", rng)
-        bases = list(sketch.compressed.composed(within))
+        bases = list(composed(within, sketch.bases))
     return Truncated(core, bases, _loss(data, core, bases, wanted.precision == "fast"))
 
 

@@ -10,6 +10,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import is_complex
 from ..algebra.stored import Stored
+from ..data.compressed import composed
 from ..data.occupied import Occupied
 from ..data.sparse import Sparse
 from ..data.unfolded import ModeGram
@@ -68,10 +69,7 @@ def _truncated(data: Sparse, wanted: Truncation) -> Truncated:
         # The modes discard much the same entries, so more is left than their tails suggest.
         left = max(wanted.allowed - _loss(data, core), 0.0)
         core, further = truncate_to_loss(core, left, wanted.method, rng)
-    bases = [
-        a if b is None else b if a is None else b @ a for a, b in zip(bases, further, strict=True)
-    ]
-    return Truncated(core, bases, _loss(data, core))
+    return Truncated(core, list(composed(further, bases)), _loss(data, core))
 
 
 def _loss(data: Sparse, core: Stored) -> float:

@@ -9,8 +9,7 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import like
 from ..algebra.operands import on_host
-from ..algebra.stored import Stored
-from ..data.compressed import Compressed
+from ..data.compressed import Compressed, composed
 from ..data.dense import Dense
 from ..data.holding import check_holdable
 from ..data.networks import Network
@@ -35,7 +34,7 @@ def truncate(data: Structured, wanted: Truncation) -> Truncated:
         check_holdable("the core", inside.sizes if free else sizes, ADVICE)
     shorten = dense_plans.truncate if isinstance(data.core, Dense) else _truncate_network
     core, inner, loss = shorten(data.core, inside)
-    core, bases = on_host(core), list(map(_composed, on_host(inner), on_host(data.bases)))
+    core, bases = on_host(core), list(composed(on_host(inner), on_host(data.bases)))
     for mode, basis in enumerate([] if free else bases):
         if basis is not None and sizes[mode] == data.shape[mode]:
             core, bases[mode] = core.multiply(basis.mT, mode), None
@@ -48,13 +47,7 @@ def truncate(data: Structured, wanted: Truncation) -> Truncated:
 def compress(data: Structured, ranks: Sequence[int], rng: np.random.Generator) -> Compressed:
     """As `compression.compress` is for an array."""
     core, bases, _ = truncate(data, Truncation(ranks, None, "auto", rng, "highest"))
-    return Compressed(Dense.of(Stored.of(core.arranged()[0])), tuple(bases), data.norm_squared)
-
-
-def _composed(inner: Array | None, outer: Array | None) -> Array | None:
-    if inner is None:
-        return outer
-    return inner if outer is None else inner @ outer
+    return Compressed(Dense.in_mode_order(core), tuple(bases), data.norm_squared)
 
 
 def _completed(basis: Array, count: int) -> Array:

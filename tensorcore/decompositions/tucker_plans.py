@@ -11,7 +11,6 @@ from tensorcore_backends import Array
 
 from ..algebra.arrays import Factors, gram, is_complex
 from ..algebra.operands import on_host
-from ..algebra.stored import Stored
 from ..data.compressed import Compressed
 from ..data.dense import Dense
 from ..data.form import DataForm
@@ -45,8 +44,7 @@ def plan(
         with job.monitor.stage("randomized truncation", whole.template):
             wide = compress(whole, _oversampled(layout.sizes, whole.shape), job.rng)
             core, bases = truncate_to_ranks(wide.core.tensor, layout.sizes, "svd", job.rng)
-            inner = Dense.of(Stored.of(core.arranged()[0]))
-            return wide, wide.holding(inner, bases)
+            return wide, wide.holding(Dense.in_mode_order(core), bases)
 
     options, data = job.options, job.data
     together = max(1, 2 * SMALL // prod(data.shape))

@@ -65,8 +65,9 @@ def compress(
     elif ratios:
         del halfway  # as large as what the next product makes
         bases, tensor = call_on(whole, _refresh, bases, tuple(ratios))
-    core = Stored.of(on_host(tensor).arranged()[0])
-    return Compressed(Dense.of(core), on_host(tuple(bases)), data.norm_squared)
+    return Compressed(
+        Dense.in_mode_order(on_host(tensor)), on_host(tuple(bases)), data.norm_squared
+    )
 
 
 def _is_sharp(data: Dense, core: Stored, components: int, ratio: float) -> bool:

@@ -81,7 +81,7 @@ def best_within(
             if before - loss <= 0.1 * tol * (loss + outside):
                 break
         core, bases = split(point, modes)
-    return Compressed(Dense.of(Stored.of(core.arranged()[0])), tuple(bases), whole.norm_squared)
+    return Compressed(Dense.in_mode_order(core), tuple(bases), whole.norm_squared)
 
 
 def nested(sketch: Sketch, inner: Compressed) -> Compressed:
