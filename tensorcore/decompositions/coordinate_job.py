@@ -1,6 +1,6 @@
 """What CP and Tucker fits of coordinate data share: they leave out the empty slices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..constraints.binding import BoundMode
@@ -10,21 +10,31 @@ from ..data.occupied import Occupied
 from ..solvers.outcome import Ending
 from .job import Job
 
+Build = Callable[[Sequence[Ending]], Any]
 
-def narrow(job: Job[Any], bound: Mapping[int, BoundMode]) -> Any:
-    """From now on the job's problem and points lack the rows that must come out as zero.
 
-    `bound` has the modes of the points' first parts. Returns the problem's data.
+def without_empty_slices(
+    data: Any, bound: Mapping[int, BoundMode], build: Build
+) -> tuple[Any, Build]:
+    """The data less the rows that must come out as zero, and a `build` that adds them again.
+
+    `bound` has the modes of the points' first parts.
     """
     fewest = {mode: found.terms.rank for mode, found in bound.items() if _lets_rows_vanish(found)}
-    occupied = Occupied.of(job.data.entries, fewest)
+    occupied = Occupied.of(data.entries, fewest)
 
     def widened(ending: Ending) -> Ending:
         lines = map(occupied.widen, bound, ending.point)
         return ending._replace(point=(*lines, *ending.point[len(bound) :]))
 
-    job.stand_in(occupied.narrow(job.data), widened)
-    return job.problem.data
+    return occupied.narrow(data), lambda endings: build(list(map(widened, endings)))
+
+
+def narrow(job: Job[Any], bound: Mapping[int, BoundMode]) -> Any:
+    """From now on the job's problem and points lack those rows. Returns the problem's data."""
+    data, job.build = without_empty_slices(job.data, bound, job.build)
+    job.problem = job.problem._replace(data=data)
+    return data
 
 
 def _lets_rows_vanish(mode: BoundMode) -> bool:

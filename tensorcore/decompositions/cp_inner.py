@@ -10,11 +10,9 @@ from ..constraints.binding import BoundMode
 from ..data.source import Prepared
 from ..solvers.cp_problem import CPProblem
 from ..solvers.outcome import Ending
-from .coordinate_job import narrow
 from .cp_search import CPSearch
 from .forms import PLANS
 from .job import Job
-from .options import Options
 
 ENOUGH = 1e-5, 1e-4
 """The tolerance of such a fit, and what it eases to."""
@@ -22,15 +20,6 @@ ENOUGH = 1e-5, 1e-4
 
 def _points(endings: Sequence[Ending]) -> list[Any]:
     return [on_host(ending.point) for ending in endings]
-
-
-def without_empty_slices(
-    form: Any, modes: Sequence[BoundMode], options: Options, build: Callable[..., Any]
-) -> tuple[Any, Callable[..., Any]]:
-    """Coordinate data less the rows that must come out as zero, and a `build` that adds them."""
-    quiet = options._replace(checkpoint=None, progress=False)
-    job = Job("cpd", Prepared(form), CPProblem.free(form), quiet, build, ENOUGH)
-    return narrow(job, dict(enumerate(modes))), job.build
 
 
 def least_squares_points(

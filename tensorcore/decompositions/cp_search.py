@@ -123,14 +123,20 @@ class CPSearch:
     def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
         """Without the endings that win by a hair, through a component that grows in the holes."""
         ordered = ranked(endings)
-        if not (len(ordered) > 1 and isinstance(self.data, Uneven)):
+        if len(ordered) <= 1:
             return ordered
         for position, ending in enumerate(ordered):
             if ending.objective > HAIR * ordered[0].objective:
                 break
-            if not hidden_components(self.data, self.cp_factors(ending.point), share=0.1).any():
+            if not self.runs_away(ending.point):
                 return ordered[position:]
         return ordered
+
+    def runs_away(self, point: Factors) -> bool:
+        """Whether a component grows where that costs nothing."""
+        if not isinstance(self.data, Uneven):
+            return False
+        return bool(hidden_components(self.data, self.cp_factors(point), share=0.1).any())
 
     def cp_factors(self, point: Factors) -> Factors:
         """The CP models that a point stands for."""

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ..algebra.arrays import Factors, dtype_name, epsilon
-from ..data.form import Measured
 from ..data.source import Prepared
 from ..errors import ConvergenceWarning, warn
 from ..models import Model, Report
@@ -63,11 +62,6 @@ class Job(Generic[M]):
         """`compute()`, a tree of tuples, arrays and numbers; or what a checkpoint holds of it."""
         checkpoint = self._checkpoint
         return compute() if checkpoint is None else checkpoint.remembered(name, compute, self.rng)
-
-    def stand_in(self, data: Measured, restore: Callable[[Ending], Ending]) -> None:
-        """From now on fit `data`, which have the same losses. `restore` translates the endings."""
-        build, self.problem = self.build, self.problem._replace(data=data)
-        self.build = lambda endings: build(list(map(restore, endings)))
 
     def new_starts(self, points: Factors) -> list[Ending]:
         """One start for each member of `points`."""
@@ -156,7 +150,7 @@ class Job(Generic[M]):
     def remeasure(self, endings: Sequence[Ending]) -> None:
         """Report starts that ran under another objective by their values under the present one."""
         for ending in endings:
-            self._reached[ending.start] = self._measure(ending._replace(objective=math.nan))[2]
+            self._reached[ending.start] = self._objective_at(ending)
 
     def shortlist(self, endings: Sequence[Ending]) -> list[Ending]:
         """The endings that are worth a last run: the best, and a few other optima."""
@@ -191,6 +185,10 @@ class Job(Generic[M]):
         """The ending with its loss and its objective."""
         [loss], [penalty] = measure(self.problem, [ending], self.options.precision == "fast")
         return ending, float(loss), float(loss + penalty)
+
+    def _objective_at(self, ending: Ending) -> float:
+        """From the data, whatever the ending says of itself."""
+        return self._measure(ending._replace(objective=math.nan))[2]
 
     def _allowance(self, final: bool) -> float:
         """Of a caller's `max_iter`, the search may spend half."""
@@ -245,7 +243,7 @@ class Job(Generic[M]):
         history += objectives.tolist()
         self._leader = leader.copy
         if leader and checkpoint.is_at_the_end:
-            measured = self._measure(leader[0]._replace(objective=math.nan))[2]
+            measured = self._objective_at(leader[0])
             if not math.isclose(measured, history[-1], rel_tol=1e-3, abs_tol=1e3 * self.resolution):
                 raise checkpoint.mismatch()
         return progress, keep

@@ -21,7 +21,7 @@ from ..losses import Bernoulli
 from ..models import CP
 from ..solvers import ALS, LBFGS, Stochastic
 from ..solvers.loss_problem import LossProblem, Reweighted
-from .cp_inner import without_empty_slices
+from .coordinate_job import without_empty_slices
 from .cp_result import build_cps, point_of
 from .cp_setup import Method, default_tolerances, prepare_and_pose
 from .degeneracy import warn_if_runaway
@@ -40,20 +40,21 @@ def fit_under(
     method: Method | None,
     options: Options,
 ) -> CP:
-    loss, prepared, _ = fitted_to(given, prepare(source, *place, rank))
+    loss, probed, probe = fitted_to(given, prepare(source, *place, rank))
     if loss.positive and isinstance(method, LBFGS):
         raise ValueError(
             "a loss that needs nonnegative factors is not supported by method='lbfgs'; "
             "use method='auto'"
         )
     constraints = kept_nonnegative(per_mode) if loss.positive else per_mode
-    prepared, squares, modes = prepare_and_pose(source, place, constraints, rank, prepared)
+    prepared, squares, modes = prepare_and_pose(source, place, constraints, rank, probed)
     form = prepared.form
     build: Callable[..., Any] = partial(build_cps, source, modes, prepared.unit)
     if isinstance(form, Sparse) and loss.linear_at_zero and not isinstance(options.init, CP):
-        form, build = without_empty_slices(form, modes, options, build)
+        form, build = without_empty_slices(form, dict(enumerate(modes)), build)
         prepared = prepared._replace(form=form)
-    probe = Probe.of(form, np.random.default_rng(0))
+    if form is not probed.form:
+        probe = Probe.of(form, np.random.default_rng(0))
     data = Scored(sums_of(form, loss), form.shape, form.template, typical_loss(form, loss, probe))
     repeats = 3 if prod(form.template.shape) > 100 * sum(form.shape) * rank else 1
     problem = LossProblem(data, loss, squares.rules, squares.balancer, squares.descends, repeats)

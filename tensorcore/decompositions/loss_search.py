@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import takewhile
 from math import prod
 from typing import Any
 
@@ -28,13 +27,13 @@ from ..solvers.assurance import hidden_components
 from ..solvers.compression import SMALL
 from ..solvers.cp_problem import CPProblem
 from ..solvers.loss_problem import LossProblem, lifted, total_loss
-from ..solvers.outcome import Ending, ranked
+from ..solvers.outcome import Ending
 from ..solvers.own_loss import OwnLoss
 from ..solvers.starts import balance
 from ..solvers.step import Solver
 from . import cp_sampling
 from .cp_inner import least_squares_points
-from .cp_search import HAIR, CPSearch
+from .cp_search import CPSearch
 from .cp_setup import pose
 from .loss_setup import LossJob
 
@@ -145,12 +144,6 @@ class LossSearch(CPSearch):
         form: Any = self.job.form
         in_doubt = isinstance(form, Uneven) and self.loss.aims_at_x
         return in_doubt and bool(hidden_components(form, point, share=0.1).any())
-
-    def _plausible(self, endings: Sequence[Ending]) -> list[Ending]:
-        ordered = ranked(endings)
-        close = [each for each in ordered if each.objective <= HAIR * ordered[0].objective]
-        runaways = len(list(takewhile(lambda each: self.runs_away(each.point), close)))
-        return ordered if runaways == len(close) else ordered[runaways:]
 
     def usual_range(self) -> tuple[float, float]:
         """Bounds that hold zero and most of the data, whatever their outliers."""
