@@ -140,7 +140,7 @@ def host_block(values: Any) -> Array:
 def _mapping(array: Any) -> tuple[mmap.mmap, int | None] | None:
     """The mapped file behind a NumPy array, and the advice that gives its pages back."""
     shared = False
-    while isinstance(array, np.ndarray) and not np.ma.isMaskedArray(array):
+    while isinstance(array, np.ndarray) and not hasattr(array, "mask"):
         shared |= isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+")
         array = array.base
     if not isinstance(array, mmap.mmap):
