@@ -114,8 +114,7 @@ def dot(left: Array, right: Array) -> Array:
 
 def dot_all(lefts: Sequence[Array], rights: Sequence[Array]) -> Array:
     """`dot`, summed over the modes."""
-    products = [dot(left, right) for left, right in zip(lefts, rights, strict=True)]
-    return sum(products[1:], products[0])
+    return total([dot(left, right) for left, right in zip(lefts, rights, strict=True)])
 
 
 def per_member(values: Array, template: Array) -> Array:
@@ -123,10 +122,16 @@ def per_member(values: Array, template: Array) -> Array:
     return values[(slice(None), *(None,) * (template.ndim - 1))]
 
 
+def is_eager_on_cpu(array: Array) -> bool:
+    """Whether reading the array neither stalls a device nor breaks a compiler's trace."""
+    backend = backend_of(array)
+    return not backend.compiles and backend.device_of(array) == "cpu"
+
+
 def choose(mask: Array, chosen: T, otherwise: T) -> T:
     """Member by member, the tree `chosen` where `mask` holds and the tree `otherwise` elsewhere."""
     backend = backend_of(mask)
-    if not backend.compiles and backend.device_of(mask) == "cpu" and backend.xp.all(mask):
+    if is_eager_on_cpu(mask) and backend.xp.all(mask):
         return chosen
     mixed: T = map_arrays(
         lambda new, old: backend.xp.where(per_member(mask, new), new, old), chosen, otherwise
@@ -152,6 +157,11 @@ def matmul(left: Array, right: Array) -> Array:
 def gram(factor: Array) -> Array:
     """Inner products between components: entry (r, s) is ⟨a_r, a_s⟩."""
     return conj(factor) @ factor.mT
+
+
+def total(arrays: Sequence[Array]) -> Array:
+    """The entrywise sum."""
+    return sum(arrays[1:], arrays[0])
 
 
 def product(arrays: Sequence[Array]) -> Array:

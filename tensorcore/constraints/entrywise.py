@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import at_least, conj, dot, real, tiny
+from ..algebra.arrays import at_least, conj, dot, is_eager_on_cpu, real, tiny
 from ..algebra.equations import NormalEquations, damped
 from .ball import shrink, shrink_weighted
 from .rule import Unpenalized
@@ -69,8 +69,7 @@ class EntrywiseRule:
     def update(self, equations: NormalEquations, factor: Array, memory: Any) -> tuple[Array, Any]:
         if jumps := equations.shared and not self.ball and self.box.l1 is None:
             jumped, is_optimum = self._jump(equations, factor)
-            backend = backend_of(factor)
-            if not backend.compiles and backend.device_of(factor) == "cpu" and is_optimum:
+            if is_eager_on_cpu(factor) and is_optimum:
                 return jumped, memory  # here it costs nothing to look
             factor = _better_rows(equations, factor, jumped)
         columns = Columns.of(equations)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import choose, dot, epsilon, tiny
+from ..algebra.arrays import choose, dot, epsilon, tiny, total
 from ..algebra.equations import NormalEquations
 from .host import OnHost
 from .profiles import Limits, Roughness, with_diagonal
@@ -100,7 +100,7 @@ class SplittingRule:
 
         def advance(old: _Split) -> _Split:
             pulls = [z - u - factor for z, u in zip(old.copies, old.duals, strict=True)]
-            step = solve(descent + coupling * sum(pulls[1:], pulls[0]))
+            step = solve(descent + coupling * total(pulls))
             fitted = factor + step
             copies, new_duals, residual = [], [], 0 * rounding
             for operator, previous, dual in zip(operators, old.copies, old.duals, strict=True):

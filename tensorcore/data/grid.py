@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import Factors, like, matmul, outer_lines
+from ..algebra.arrays import Factors, is_eager_on_cpu, like, matmul, outer_lines
 from ..algebra.dimension_tree import balanced_cut, narrowed
 from ..algebra.stored import Stored, spans
 from ..losses import Loss
@@ -90,8 +90,7 @@ class Grid(NamedTuple):
         """Spans of rows, each with its data, model and weights."""
         backend = backend_of(left)
         xp, (members, _, length) = backend.xp, left.shape
-        on_cpu = not backend.compiles and backend.device_of(left) == "cpu"
-        size = _BLOCK_ENTRIES.get(backend.name, 2**18) if on_cpu else 2**25
+        size = _BLOCK_ENTRIES.get(backend.name, 2**18) if is_eager_on_cpu(left) else 2**25
         count = min(members * length * right.shape[2] // size, length // 16)
         for rows in spans(length, count):
             x = self.values[rows, :] if self.values.shape[0] > 1 else self.values

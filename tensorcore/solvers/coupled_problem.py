@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, conj, dot, gram, real, term_sizes, unit_lines
+from ..algebra.arrays import Factors, conj, dot, gram, real, term_sizes, total, unit_lines
 from ..algebra.equations import NormalEquations
 from ..constraints.ball import norms, shrink
 from ..constraints.entrywise import Box
@@ -16,7 +16,7 @@ from ..constraints.sweeps import Columns
 from ..data.form import DataForm
 from ..data.joint import Joint
 from .als import straight_ahead, unknown_objective
-from .coupling import Letter, Link, Pooled, diagonal_gram, total
+from .coupling import Letter, Link, Pooled, diagonal_gram
 from .cp_problem import begin_all, penalties
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import at_least, conj, identity, matmul, real
+from ..algebra.arrays import at_least, conj, identity, matmul, real, total
 from ..algebra.equations import NormalEquations, multiply_rows
 from ..algebra.krylov import conjugate_gradient
 from ..constraints.rule import Free, Rule
@@ -146,7 +146,3 @@ class Letter(NamedTuple):
 def diagonal_gram(values: Array) -> Array:
     """(members, rank, 1) values as Gram matrices that all rows share."""
     return values[..., None] * identity(values.shape[1], values)[..., None]
-
-
-def total(arrays: Sequence[Array]) -> Array:
-    return sum(arrays[1:], arrays[0])

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tensorcore_backends import Array, backend_of, namespace
+from tensorcore_backends import Array, namespace
 
-from ..algebra.arrays import Factors, at_least, epsilon, identity, tiny
+from ..algebra.arrays import Factors, at_least, epsilon, identity, is_eager_on_cpu, tiny
 from ..algebra.equations import NormalEquations, multiply_rows
 from ..constraints.balancing import Balancer
 from ..constraints.entrywise import EntrywiseRule
@@ -151,9 +151,7 @@ def lifted(factor: Array, share: float) -> Array:
 
 
 def _known_false(mask: Array) -> bool:
-    """Only where reading it neither stalls a device nor breaks a compiler's trace."""
-    backend = backend_of(mask)
-    return not backend.compiles and backend.device_of(mask) == "cpu" and not backend.xp.any(mask)
+    return is_eager_on_cpu(mask) and not namespace(mask).any(mask)
 
 
 def _is_by_row(rule: Rule) -> bool:

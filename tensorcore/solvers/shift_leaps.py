@@ -6,7 +6,7 @@ cannot be negative.
 
 from tensorcore_backends import Array, backend_of, namespace
 
-from ..algebra.arrays import at_least, conj, identity, real, squared_norms, tiny
+from ..algebra.arrays import at_least, conj, identity, is_eager_on_cpu, real, squared_norms, tiny
 from ..algebra.equations import damped
 from ..algebra.warping import Fourier, steps
 from .shift_samples import Curves, Samples, merged, slide
@@ -125,7 +125,7 @@ def _try_lags(
 ) -> Samples:
     backend = backend_of(lags)
     moves = backend.xp.any(lags != 0, axis=1, keepdims=True)
-    if not backend.compiles and backend.device_of(lags) == "cpu" and not backend.xp.any(moves):
+    if is_eager_on_cpu(lags) and not backend.xp.any(moves):
         return samples  # here it costs nothing to look, and most sweeps have no leap
     trial = samples.moved_to(spectra, samples.shifts + lags, samples.stretches)
     trial = _rescored(loss, trial, positive)
